@@ -21,7 +21,7 @@ UNIT_ROWS = np.tile(np.eye(2), (200, 1))  # 100 tuples with two negatives
 
 def encoder_with(*weights, budget=0.1, bias=0.0, loss="hinge", **params):
     """Return an encoder whose fitted state is given, so that answers are known."""
-    encoder = AdversarialContrastiveEncoder(loss=loss, **params)
+    encoder = AdversarialContrastiveEncoder(loss=loss, **{"epsilon": 1} | params)
     encoder.layers_ = [(np.array(w), np.full(len(w), bias)) for w in weights]
     encoder.n_features_in_ = len(weights[0][0])
     encoder.epsilon_ = np.broadcast_to(budget, encoder.n_features_in_)
@@ -94,10 +94,16 @@ def test_worked_magnitudes(n, d, width, expected):
     assert float(f"{bound.relative_gap:.1e}") == expected
 
 
-def test_enough_tuples_make_it_informative():
-    bound = bound_of(W, options={"n_tuples": 10**16})
-    assert not bound.vacuous
-    assert "not vacuous" in str(bound)
+def test_the_worked_size_at_which_it_stops_being_vacuous():
+    encoder = encoder_with(
+        np.eye(64, 784) / 8, budget=0.01, loss="logistic", n_negatives=10
+    )
+    fewer, more = (
+        generalization_bound(encoder, np.eye(1, 784), n_tuples=n * 10**18)
+        for n in (25, 35)
+    )
+    assert (fewer.vacuous, more.vacuous) == (True, False)
+    assert "not vacuous" in str(more)
 
 
 def test_theorems_1_3_and_4_as_the_paper_writes_them():
@@ -205,6 +211,14 @@ def test_the_union_bound_rounds_the_norm_up_and_shares_delta():
     assert strict.gap == pytest.approx(rounded.gap)
 
 
+@pytest.mark.parametrize(("scale", "plug_in"), [(None, True), (1.0, False)])
+def test_a_budget_read_from_the_rows_is_plugged_in_too(scale, plug_in):
+    options, threat = {"union_bound": True, "max_norm": 1}, ThreatModel(scale=scale)
+    assert (
+        bound_of(W, options=options, epsilon="auto", threat=threat).plug_in is plug_in
+    )
+
+
 def test_degenerate_cases_stay_finite():
     assert bound_of(W, budget=0.0).log_cover_size == 0
     bound = bound_of(0 * W, loss="logistic", options={"empirical_risk": 0})
@@ -269,3 +283,5 @@ def test_it_wants_a_fitted_encoder_and_its_rows():
         generalization_bound(make_pipeline(encoder_with(W)), UNIT_ROWS)
     with pytest.raises(ValueError, match="expecting 2 features"):
         generalization_bound(encoder_with(W), np.eye(3))
+    with pytest.raises(ValueError, match="contains NaN"):
+        generalization_bound(encoder_with(W), [[None, 1]] * 3)

@@ -1,5 +1,6 @@
 """The held-out certificate, against worked values, brute force and a known risk."""
 
+import tracemalloc
 from itertools import pairwise, product
 from math import inf, log
 
@@ -9,12 +10,12 @@ import pytest
 from scipy import sparse
 
 from sklearn_acl import AdversarialContrastiveEncoder, ThreatModel
-from sklearn_acl.theory import risk_certificate
+from sklearn_acl.theory import _batches, _tuples, generalization_bound, risk_certificate
 from sklearn_acl.theory._ball import Ball
 from sklearn_acl.theory._confidence import bernstein, hoeffding
 from sklearn_acl.theory._losses import tuple_losses
 from sklearn_acl.theory._margins import Margins
-from sklearn_acl.theory._tuples import Tuples, tuples_by_class, tuples_by_view
+from sklearn_acl.theory._tuples import tuples_by_class, tuples_by_view
 
 from .test_theory_bound import W, encoder_with
 
@@ -33,7 +34,7 @@ def jitter(X, rng):
 def test_worked_margins_and_losses():
     rows = np.array([[0.6, 0], [0.8, 0], [0, 0.6], [0, -0.6]])
     margins = Margins([(W, np.zeros(2))], Ball(np.full(2, 0.1), inf), None)
-    lowest = margins.lowest(Tuples(rows, np.arange(4)[None]))
+    lowest = margins.lowest(rows[None])
     assert lowest[0] == pytest.approx([-0.42, 0.54])
     assert tuple_losses("hinge", lowest) == pytest.approx(1.42)
     assert tuple_losses("logistic", lowest) == pytest.approx(1.13292, rel=1e-5)
@@ -61,9 +62,8 @@ def brute_force_margins(layers, ball, temperature, tuples):
     rim = np.column_stack([np.cos(angles), np.sin(angles)])
     rim /= np.linalg.norm(rim, ball.norm, axis=1, keepdims=True)
     moves = np.vstack([rim, 0.6 * rim, 0.3 * rim]) * ball.budget
-    rows = tuples.rows[tuples.members]
-    gaps = embed(rows[:, 1:2]) - embed(rows[:, 2:])
-    margins = embed(rows[:, :1] + moves) @ gaps.transpose(0, 2, 1)
+    gaps = embed(tuples[:, 1:2]) - embed(tuples[:, 2:])
+    margins = embed(tuples[:, :1] + moves) @ gaps.transpose(0, 2, 1)
     return margins.min(axis=1) / (temperature or 1)
 
 
@@ -77,14 +77,35 @@ def test_no_attack_beats_the_margins(norm, temperature, widths, size):
         (rng.normal(size=(m, n)), rng.normal(size=m)) for n, m in pairwise(widths)
     ]
     ball = Ball(size * np.array([1, 0.3]), norm)
-    tuples = Tuples(rng.normal(size=(120, 2)), np.arange(120).reshape(30, 4))
+    tuples = rng.normal(size=(30, 4, 2))
     margins = Margins(layers, ball, temperature)
     lowest = margins.lowest(tuples)
     truth = brute_force_margins(layers, ball, temperature, tuples)
     assert (lowest <= truth + 1e-9).all()
-    assert lowest.min() >= margins.floor(np.linalg.norm(tuples.rows, axis=1).max())
+    assert lowest.min() >= margins.floor(np.linalg.norm(tuples, axis=2).max())
     if size == 0 or (len(layers) == 1 and temperature is None):
         np.testing.assert_allclose(lowest, truth, atol=5e-3)
+
+
+@pytest.mark.parametrize("temperature", [None, 0.5])
+@pytest.mark.parametrize("size", [0.02, 1])
+def test_the_margins_are_no_looser_than_spectral_norms_make_them(temperature, size):
+    rng = np.random.default_rng(0)
+    first, last = rng.normal(size=(5, 2)), rng.normal(size=(3, 5))
+    tuples = rng.normal(size=(30, 4, 2))
+    embedded = (tuples @ first.T + 1).clip(min=0) @ last.T + 1
+    drift = np.linalg.norm(first, 2) * np.linalg.norm(last, 2) * size * 2**0.5
+    if temperature:
+        lengths = np.linalg.norm(embedded, axis=2, keepdims=True)
+        embedded, drift = embedded / lengths, (2 * drift / lengths[:, 0]).clip(max=2)
+    gaps = embedded[:, 1:2] - embedded[:, 2:]
+    plain = (embedded[:, :1] * gaps).sum(axis=2) - drift * np.linalg.norm(gaps, axis=2)
+    plain = plain.clip(min=-2) / temperature if temperature else plain
+    layers, ball = (
+        [(first, np.ones(5)), (last, np.ones(3))],
+        Ball(np.full(2, size), inf),
+    )
+    assert (Margins(layers, ball, temperature).lowest(tuples) >= plain - 1e-9).all()
 
 
 def test_a_network_whose_units_cannot_switch_is_bounded_exactly():
@@ -92,7 +113,7 @@ def test_a_network_whose_units_cannot_switch_is_bounded_exactly():
     hidden = rng.normal(size=(4, 2)), np.array([20.0, 20, -20, 20])
     layers = [hidden, (rng.normal(size=(3, 4)), np.zeros(3))]
     ball = Ball(np.full(2, 0.5), inf)
-    tuples = Tuples(rng.normal(size=(30, 2)), np.arange(30).reshape(10, 3))
+    tuples = rng.normal(size=(10, 3, 2))
     truth = brute_force_margins(layers, ball, None, tuples)
     np.testing.assert_allclose(Margins(layers, ball, None).lowest(tuples), truth)
 
@@ -124,7 +145,8 @@ def test_it_covers_a_known_risk_at_its_stated_rate(inequality):
 
 def test_tuples_share_no_row_and_keep_the_class_proportions():
     y = np.repeat(["a", "b", "c"], [6000, 3000, 1000])
-    index = tuples_by_class(y[:, None], y, 2, np.random.default_rng(0)).members
+    rows, rng = np.arange(len(y)), np.random.default_rng(0)
+    index = tuples_by_class(y[:, None], rows, y, 2, rng).members
     anchors, positives, negatives = y[index[:, 0]], y[index[:, 1]], y[index[:, 2:]]
     assert len(np.unique(index)) == index.size > 4000
     assert (anchors == positives).all()
@@ -135,8 +157,8 @@ def test_tuples_share_no_row_and_keep_the_class_proportions():
 
 def test_a_negative_is_a_view_of_a_row_that_no_other_tuple_uses():
     X, rng = np.arange(31.0)[:, None], np.random.default_rng(0)
-    rows, index = tuples_by_view(X, lambda batch: batch + 100, 2, True, rng)
-    values = rows[index, 0]
+    (rows,) = tuples_by_view(X, lambda batch: batch + 100, 2, True, rng).batches()
+    values = rows[..., 0]
     assert (values[:, 1] == values[:, 0] + 100).all()
     assert len(np.unique(values[:, 1:])) == 30
 
@@ -152,6 +174,71 @@ def test_dense_and_sparse_rows_give_one_certificate(positives):
     assert dense.upper_bound == pytest.approx(other.upper_bound)
     assert dense.constant_risk == pytest.approx(log(2))
     assert dense.empirical_risk < 1.2  # with unrelated positives it is about 2
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8, bool])
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array, pd.DataFrame])
+def test_neither_dtype_nor_batch_size_changes_a_result(dtype, container, monkeypatch):
+    X, y = blobs(90)
+    X = (40 * X + 120).astype(dtype) * (X > 0)  # their squares overflow a byte
+    encoder = encoder_with(W / 100, [[1.0, -1.0]])
+
+    def results(rows):
+        certificate = risk_certificate(encoder, rows, y, max_norm=300)
+        return certificate.upper_bound, generalization_bound(encoder, rows).gap
+
+    expected = results(X.astype(np.float64))
+    monkeypatch.setattr(_batches, "_CELLS_PER_BATCH", 20)
+    assert results(container(X)) == pytest.approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize("positives", ["labels", "neighbors", "corruption", jitter])
+@pytest.mark.parametrize("storage", ["sparse", "memmap"])
+def test_large_rows_are_read_a_batch_at_a_time(
+    positives, storage, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(_batches, "_CELLS_PER_BATCH", 2**14)
+    monkeypatch.setattr(_tuples, "_MAX_LENDERS", 50)
+    n_rows, n_columns = 3000, 500
+    X = (np.random.default_rng(0).random((n_rows, n_columns)) < 0.01).astype(np.float32)
+    np.save(path := tmp_path / "rows.npy", X)
+    X = sparse.csr_matrix(X) if storage == "sparse" else np.load(path, mmap_mode="r")
+    y = np.arange(n_rows) % 2 if positives == "labels" else None
+    encoder = encoder_with(np.eye(2, n_columns), positives=positives)
+    tracemalloc.start()
+    try:
+        generalization_bound(encoder, X)
+        risk_certificate(encoder, X, y, max_norm=10)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 2 * n_rows * n_columns  # half of one dense float32 copy
+
+
+@pytest.mark.parametrize("positives", ["corruption", lambda X: np.add(X, 1, out=X)])
+def test_a_view_leaves_the_rows_and_its_anchor_alone(positives):
+    X = np.arange(60.0).reshape(30, 2) * 10
+    tuples = tuples_by_view(X.copy(), positives, 2, True, np.random.default_rng(0))
+    (rows,) = tuples.batches()
+    np.testing.assert_array_equal(tuples.X, X)
+    np.testing.assert_array_equal(rows[:, 0], X[tuples.members[:, 0]])
+
+
+def test_max_norm_must_bound_the_positives_too():
+    encoder = encoder_with(W, positives="corruption")
+    with pytest.raises(ValueError, match="every possible view of a row"):
+        risk_certificate(encoder, np.tile(np.eye(2), (50, 1)), max_norm=1)
+
+
+def test_results_are_plain_python_values():
+    encoder = encoder_with(np.diag([1.0, 9]), budget=[0.4, 0.01])
+    X, y = blobs(60)
+    results = (
+        risk_certificate(encoder, X, y, max_norm=4),
+        generalization_bound(encoder, X),
+    )
+    kinds = {type(value) for result in results for value in vars(result).values()}
+    assert kinds <= {bool, int, float, str, type(None)}
 
 
 @pytest.mark.parametrize(

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-import numpy as np
 from sklearn.utils.extmath import row_norms
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._estimators import AdversarialContrastiveEncoder
 from .._threat import ThreatModel
 from .._validation import check_count, check_number
+from ._ball import Ball
+from ._batches import map_rows
 
 
 def check_encoder(encoder: Any) -> None:
@@ -22,6 +23,10 @@ def check_encoder(encoder: Any) -> None:
 
 def threat_of(encoder: AdversarialContrastiveEncoder) -> ThreatModel:
     return encoder.threat or ThreatModel()
+
+
+def ball_of(encoder: AdversarialContrastiveEncoder) -> Ball:
+    return Ball(encoder.epsilon_, threat_of(encoder).norm)
 
 
 def attack_obstacles(encoder: AdversarialContrastiveEncoder) -> list[str]:
@@ -48,7 +53,9 @@ def refuse(obstacles: list[str], bound: str) -> None:
 
 
 def read_rows(encoder: AdversarialContrastiveEncoder, X: Any) -> Any:
-    return validate_data(encoder, X, reset=False, accept_sparse="csr", dtype=np.float64)
+    """Keep the dtype, since widening a memory-mapped X would load all of it."""
+    dtype = float if isinstance(X, list | tuple) else "numeric"  # None must become NaN
+    return validate_data(encoder, X, reset=False, accept_sparse="csr", dtype=dtype)
 
 
 def read_n_negatives(encoder: AdversarialContrastiveEncoder, given: int | None) -> int:
@@ -64,13 +71,13 @@ def check_delta(delta: float) -> None:
 
 
 def longest_row(X: Any) -> float:
-    return float(row_norms(X).max())
+    return float(map_rows(row_norms, X).max())
 
 
-def check_max_norm(max_norm: float, X: Any) -> None:
+def check_max_norm(max_norm: float, X: Any, kind: str = "row") -> None:
     check_number(max_norm, "max_norm")
     if (longest := longest_row(X)) > max_norm * (1 + 1e-6):
         raise ValueError(
-            f"max_norm={max_norm!r} must bound the length of every possible row, but "
-            f"one here is {longest:.6g} long. Raise max_norm."
+            f"max_norm={max_norm!r} must bound the length of every possible {kind}, "
+            f"but one here is {longest:.6g} long. Raise max_norm."
         )

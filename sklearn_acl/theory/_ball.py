@@ -1,6 +1,7 @@
 """The attacker, as the bounds see it."""
 
 from dataclasses import dataclass
+from math import sqrt
 
 import numpy as np
 
@@ -35,7 +36,7 @@ class Ball:
 
     def radius_after(self, weight: np.ndarray) -> float:
         """Bound ‖Wθ‖₂. Uneven budgets can favour either of the two products."""
-        unit_radius = np.sqrt(self.dimension) if self.norm == np.inf else 1
+        unit_radius = sqrt(self.dimension) if self.norm == np.inf else 1
         return min(
             spectral_norm(weight) * self.radius,
             spectral_norm(weight * self.budget) * unit_radius,

@@ -10,6 +10,7 @@ from .._estimators import AdversarialContrastiveEncoder
 from .._validation import check_count, check_number, check_option
 from ._arguments import (
     attack_obstacles,
+    ball_of,
     check_delta,
     check_encoder,
     check_max_norm,
@@ -19,7 +20,6 @@ from ._arguments import (
     refuse,
     threat_of,
 )
-from ._ball import Ball
 from ._theorems import Theorems
 
 
@@ -87,7 +87,8 @@ def generalization_bound(
         The probability that the bound fails.
     n_tuples : int, default=None
         The paper's n. Its tuples are independent, so the default is as many as `X`
-        can fill without using a row twice: ``n_samples // (n_negatives + 2)``.
+        can fill without using a row twice: ``n_samples // (n_negatives + 2)``. More
+        show how the bound would scale, and prove nothing about this fit.
     n_negatives : int, default=None
         The paper's k. By default the encoder's, or 1 if that is None.
     p : float in [1, 2], default=2
@@ -113,8 +114,9 @@ def generalization_bound(
         vacuous : bool
             Whether `gap` is at least `loss_bound`, and so holds for any model.
         plug_in : bool
-            Whether a norm was simply read from the data, which the theorems do not
-            allow. It is False with both `max_norm` and `union_bound`.
+            Whether a norm or the attacker's budget was simply read from the data,
+            which the theorems do not allow. It is False with `max_norm`,
+            `union_bound`, and an encoder that was given its `epsilon` or a `scale`.
         delta, n_tuples, n_negatives
             As used.
         weight_norm, feature_bound, loss_bound : float
@@ -165,7 +167,7 @@ def generalization_bound(
         max_norm=longest_row(X) if max_norm is None else float(max_norm),
     )
     theorems, share = _round_up(theorems) if union_bound else (theorems, 1.0)
-    plug_in = max_norm is None or not union_bound
+    plug_in = max_norm is None or not union_bound or _budget_is_fitted(encoder)
     return _report(theorems, theorems.gap(share * delta), delta, float(risk), plug_in)
 
 
@@ -183,6 +185,10 @@ def _model_obstacles(encoder: AdversarialContrastiveEncoder) -> list[str]:
 
 def _has_bias(encoder: AdversarialContrastiveEncoder) -> bool:
     return any(bias.any() for _, bias in encoder.layers_)
+
+
+def _budget_is_fitted(encoder: AdversarialContrastiveEncoder) -> bool:
+    return encoder.epsilon == "auto" and threat_of(encoder).scale is None
 
 
 def _count_tuples(given: int | None, n_rows: int, k: int) -> int:
@@ -208,7 +214,7 @@ def _theorems(
         first, max_norm = np.column_stack([first, bias]), hypot(max_norm, 1)
     norms = [np.linalg.norm(np.linalg.norm(first, axis=1), p)]
     norms += [np.linalg.norm(weight) for weight, _ in rest]
-    ball = Ball(encoder.epsilon_, threat_of(encoder).norm)
+    ball = ball_of(encoder)
     return Theorems(
         loss=encoder.loss_,
         n=n,

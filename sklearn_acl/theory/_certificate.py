@@ -13,6 +13,7 @@ from .._labels import split_labels
 from .._validation import check_number, check_option, draw_seed
 from ._arguments import (
     attack_obstacles,
+    ball_of,
     check_delta,
     check_encoder,
     check_max_norm,
@@ -20,9 +21,8 @@ from ._arguments import (
     read_n_negatives,
     read_rows,
     refuse,
-    threat_of,
 )
-from ._ball import Ball
+from ._batches import map_rows
 from ._confidence import INEQUALITIES
 from ._losses import loss_at, tuple_losses
 from ._margins import Margins
@@ -89,7 +89,8 @@ def risk_certificate(
         risk is that at the tuples' class proportions, which are drawn from those of
         `y`. Without, both are made by the encoder's `positives`: a callable must treat
         each row on its own, and "neighbors" and "corruption" borrow from a third of
-        `X`, which is set aside.
+        `X`, or 10,000 rows if that is fewer. Those are set aside, and the risk is that
+        of borrowing from them.
     delta : float, default=0.05
         The probability that the bound fails. Divide it among the encoders, settings
         and seeds that you compare.
@@ -98,8 +99,9 @@ def risk_certificate(
     inequality : {"bernstein", "hoeffding"}, default="bernstein"
         Choose it before seeing either result. Hoeffding's suits few tuples.
     max_norm : float, default=None
-        A bound on the Euclidean length of every possible row, known beforehand. The
-        hinge and logistic losses have no upper limit without one.
+        A bound on the Euclidean length of every possible row, known beforehand. Without
+        `y` it must bound the positives too, and a corrupted row can be longer than any
+        real one. The hinge and logistic losses have no upper limit without it.
     max_loss : float, default=None
         Certify the loss capped at this value. With neither `max_norm` nor `max_loss`,
         an unlimited loss is capped at the most that it can be on rows no longer than
@@ -146,15 +148,12 @@ def risk_certificate(
     _warn_if_seen(encoder, X)
     tuples = _deal(encoder, X, y, k, np.random.default_rng(draw_seed(random_state)))
     if max_norm is not None:
-        check_max_norm(max_norm, tuples.rows)
+        check_max_norm(max_norm, X)
     loss = encoder.loss_ if encoder.loss_ in ("hinge", "logistic") else "nt_xent"
-    margins = Margins(
-        encoder.layers_,
-        Ball(encoder.epsilon_, threat_of(encoder).norm),
-        temperature=encoder.temperature if loss == "nt_xent" else None,
-    )
+    temperature = encoder.temperature if loss == "nt_xent" else None
+    margins = Margins(encoder.layers_, ball_of(encoder), temperature)
     limit, capped = _loss_limit(encoder, margins, loss, k, max_norm, max_loss)
-    losses = tuple_losses(loss, margins.lowest(tuples)).clip(max=limit)
+    losses = tuple_losses(loss, _lowest(margins, tuples, max_norm)).clip(max=limit)
     upper_bound = INEQUALITIES[inequality](losses, limit, delta)
     return RiskCertificate(
         upper_bound=upper_bound,
@@ -180,7 +179,7 @@ def _deal(
     if y is not None:
         labeled, y = split_labels(y, encoder.unlabeled)
         check_consistent_length(X, labeled)
-        tuples = tuples_by_class(X[np.flatnonzero(labeled)], y, k, rng)
+        tuples = tuples_by_class(X, np.flatnonzero(labeled), y, k, rng)
     elif encoder.positives_ == "labels":
         raise ValueError(
             "This encoder's positives are rows of one class, so pass the labels as y."
@@ -193,6 +192,15 @@ def _deal(
             "and 2 are needed. Pass more rows, of every class, or lower n_negatives."
         )
     return tuples
+
+
+def _lowest(margins: Margins, tuples: Tuples, max_norm: float | None) -> np.ndarray:
+    bounds = []
+    for batch in tuples.batches():
+        if max_norm is not None and tuples.view is not None:
+            check_max_norm(max_norm, batch.reshape(-1, batch.shape[2]), "view of a row")
+        bounds.append(margins.lowest(batch))
+    return np.vstack(bounds)
 
 
 def _loss_limit(
@@ -224,7 +232,7 @@ def _loss_limit(
 def _training_rows(encoder: AdversarialContrastiveEncoder) -> Any:
     if encoder.reference_rows_ is None:
         return None
-    return check_array(encoder.reference_rows_.X, accept_sparse="csr", dtype=np.float64)
+    return check_array(encoder.reference_rows_.X, accept_sparse="csr")
 
 
 def _warn_if_seen(encoder: AdversarialContrastiveEncoder, X: Any) -> None:
@@ -232,11 +240,9 @@ def _warn_if_seen(encoder: AdversarialContrastiveEncoder, X: Any) -> None:
     if (kept := _training_rows(encoder)) is None:
         return
     direction = np.random.default_rng(0).normal(size=X.shape[1])
-    ours, theirs = (_fingerprints(rows @ direction) for rows in (X, kept))
-    if (
-        max(np.isin(ours, theirs).mean(), np.isin(theirs, ours).mean())
-        > _MAX_SHARE_SEEN
-    ):
+    ours, theirs = (_fingerprints(rows, direction) for rows in (X, kept))
+    share_seen = max(np.isin(ours, theirs).mean(), np.isin(theirs, ours).mean())
+    if share_seen > _MAX_SHARE_SEEN:
         warnings.warn(
             "X seems to hold the encoder's training rows, on which the certificate is "
             "not valid. Pass rows that were held out.",
@@ -244,7 +250,7 @@ def _warn_if_seen(encoder: AdversarialContrastiveEncoder, X: Any) -> None:
         )
 
 
-def _fingerprints(values: np.ndarray) -> np.ndarray:
-    """Drop the last bits, which depend on the order of a sum."""
-    mantissas, exponents = np.frexp(values)
+def _fingerprints(X: Any, direction: np.ndarray) -> np.ndarray:
+    """Drop the last bits of each product, which depend on the order of its sum."""
+    mantissas, exponents = np.frexp(map_rows(lambda rows: rows @ direction, X))
     return np.ldexp(mantissas.round(12), exponents)

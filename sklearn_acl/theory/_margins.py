@@ -3,17 +3,14 @@
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import Any
 
 import numpy as np
 
 from .._lowering import MIN_NORM
 from .._training import Embedding, Layer
 from ._ball import Ball, spectral_norm
+from ._batches import batches
 from ._envelope import Envelope
-from ._tuples import Tuples
-
-_CELLS_PER_CHUNK = 2**22
 
 
 @dataclass(frozen=True)
@@ -24,12 +21,13 @@ class Margins:
     ball: Ball
     temperature: float | None
 
-    def lowest(self, tuples: Tuples) -> np.ndarray:
-        """Return bounds of shape (n, k), exact for plain products of a linear map."""
-        rows, members = tuples
-        size = max(1, _CELLS_PER_CHUNK // self._cells_per_tuple(members.shape[1]))
-        chunks = np.split(members, range(size, len(members), size))
-        return np.vstack([self._lowest(rows, chunk) for chunk in chunks])
+    def lowest(self, tuples: np.ndarray) -> np.ndarray:
+        """Map rows of shape (n, k + 2, n_features) to bounds of shape (n, k).
+
+        They are exact for plain products of a linear map.
+        """
+        parts = batches(len(tuples), self._cells_per_tuple(tuples.shape[1]))
+        return np.vstack([self._lowest(tuples[part]) for part in parts])
 
     def floor(self, max_norm: float) -> float:
         """Return a bound that holds for all rows up to a given length."""
@@ -46,7 +44,7 @@ class Margins:
         first, *rest = (weight for weight, _ in self.layers)
         return self.ball.radius_after(first) * prod(map(spectral_norm, rest))
 
-    def _embed(self, X: Any) -> np.ndarray:
+    def _embed(self, X: np.ndarray) -> np.ndarray:
         return Embedding(self.layers, normalize=False)(X)
 
     def _cells_per_tuple(self, n_members: int) -> int:
@@ -55,10 +53,11 @@ class Margins:
         n_vectors = n_members + max(widths[:-1], default=0)
         return n_vectors * (len(self.ball.budget) + sum(widths))
 
-    def _lowest(self, rows: Any, members: np.ndarray) -> np.ndarray:
-        embedded = self._embed(rows[members.ravel()]).reshape(*members.shape, -1)
+    def _lowest(self, tuples: np.ndarray) -> np.ndarray:
+        rows = tuples.reshape(-1, tuples.shape[2])
+        embedded = self._embed(rows).reshape(*tuples.shape[:2], -1)
         anchors, others = embedded[:, :1], embedded[:, 1:]
-        envelope = Envelope.around(rows[members[:, 0]], self.layers, self.ball)
+        envelope = Envelope.around(tuples[:, 0], self.layers, self.ball)
         if self.temperature is None:
             return self._lowest_product(anchors, envelope, _gaps(others))
         lowest = self._lowest_cosine(anchors, envelope, _gaps(_unit(others)))

@@ -1,31 +1,53 @@
 """Deal held-out rows into independent tuples: an anchor, a positive and k negatives."""
 
 import inspect
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_array
 
 from .._table import to_dense
+from ._batches import batches, read
 
 View = Callable[[Any], Any]  # from rows to a positive for each
 
 # These two follow the positives of training.
 _N_NEIGHBORS = 10
 _CORRUPTED_SHARE = 0.3
+# Lenders stay in memory, and each view may search them all.
+_MAX_LENDERS = 10_000
 
 
-class Tuples(NamedTuple):
-    rows: Any
-    members: np.ndarray  # (n, k + 2) positions in `rows`, none of them twice
+@dataclass(frozen=True)
+class Tuples:
+    """Positions in X, of shape (n, k + 2). No row belongs to two tuples.
+
+    With a `view`, it stands in for every member but the anchor.
+    """
+
+    X: Any
+    members: np.ndarray
+    view: View | None = None
+
+    def batches(self) -> Iterator[np.ndarray]:
+        """Yield the tuples' rows, dense, in arrays of shape (n, k + 2, n_features)."""
+        n_tuples, n_members = self.members.shape
+        for batch in batches(n_tuples, n_members * self.X.shape[1]):
+            members = self.members[batch].T
+            others = read(self.X, members[1:].ravel())
+            others = others if self.view is None else self.view(others)
+            rows = np.vstack([to_dense(self.X[members[0]]), to_dense(others)])
+            yield rows.reshape(*members.shape, -1).swapaxes(0, 1)
 
 
-def tuples_by_class(X: Any, y: np.ndarray, k: int, rng: np.random.Generator) -> Tuples:
-    """Draw each tuple's classes, and deal rows until some class runs out.
+def tuples_by_class(
+    X: Any, rows: np.ndarray, y: np.ndarray, k: int, rng: np.random.Generator
+) -> Tuples:
+    """Draw each tuple's classes, and deal `rows`, labelled `y`, until a class runs out.
 
     Skipping only the tuples that cannot be filled would favour the common classes.
     """
@@ -37,11 +59,9 @@ def tuples_by_class(X: Any, y: np.ndarray, k: int, rng: np.random.Generator) -> 
         )
     wanted = _draw_classes(counts, len(y) // (k + 2), k, rng)
     members = np.full(wanted.shape, -1)
-    for label in range(len(counts)):
-        slots = np.flatnonzero(wanted == label)[: counts[label]]
-        members.flat[slots] = rng.permutation(np.flatnonzero(labels == label))[
-            : len(slots)
-        ]
+    for label, count in enumerate(counts):
+        slots = np.flatnonzero(wanted == label)[:count]
+        members.flat[slots] = rng.permutation(rows[labels == label])[: len(slots)]
     filled = np.logical_and.accumulate((members >= 0).all(axis=1))
     return Tuples(X, members[filled])
 
@@ -61,34 +81,26 @@ def tuples_by_view(
     X: Any, positives: Any, k: int, standardize: bool, rng: np.random.Generator
 ) -> Tuples:
     """As in training, a tuple's negatives are views of other rows than its anchor."""
-    X = X[rng.permutation(X.shape[0])]
+    rows = rng.permutation(X.shape[0])
     if callable(positives):
         view = _call(positives, rng)
     else:
         # Positives borrow from other rows. If those were anchors too, the tuples
         # would depend on each other, so a third of the rows serve as lenders alone.
-        cut = -(-X.shape[0] // 3)
-        pool, X = X[:cut], X[cut:]
+        cut = min(-(-len(rows) // 3), _MAX_LENDERS)
+        pool, rows = read(X, rows[:cut]), rows[cut:]
         is_near = positives == "neighbors"
         view = _neighbor(pool, standardize, rng) if is_near else _corrupt(pool, rng)
-    n = X.shape[0] // (k + 1)
-    if not n:
-        return Tuples(X, np.empty((0, k + 2), dtype=int))
-    rows = _stack(X[:n], view(X[: n * (k + 1)]))
-    return Tuples(rows, np.arange(n * (k + 2)).reshape(k + 2, n).T)
-
-
-def _stack(anchors: Any, views: Any) -> Any:
-    if sparse.issparse(anchors) and sparse.issparse(views):
-        return sparse.vstack([anchors, views], "csr")
-    return np.vstack([to_dense(anchors), to_dense(views)])
+    n = len(rows) // (k + 1)
+    sources = rows[: n * (k + 1)].reshape(k + 1, n).T
+    return Tuples(X, np.hstack([sources[:, :1], sources]), view)
 
 
 def _call(positives: Callable[..., Any], rng: np.random.Generator) -> View:
     options = {"rng": rng} if "rng" in inspect.signature(positives).parameters else {}
 
     def view(X: Any) -> Any:
-        result = positives(X.copy(), **options)
+        result = positives(X, **options)
         result = check_array(result, accept_sparse="csr", input_name="(positives)")
         if result.shape != X.shape:
             raise ValueError(
@@ -115,7 +127,9 @@ def _neighbor(pool: Any, standardize: bool, rng: np.random.Generator) -> View:
 def _corrupt(pool: Any, rng: np.random.Generator) -> View:
     def view(X: Any) -> np.ndarray:
         lenders = rng.integers(pool.shape[0], size=X.shape)
-        borrowed = np.take_along_axis(to_dense(pool), lenders, axis=0)
-        return np.where(rng.random(X.shape) < _CORRUPTED_SHARE, borrowed, to_dense(X))
+        rows, columns = np.nonzero(rng.random(X.shape) < _CORRUPTED_SHARE)
+        X = to_dense(X)
+        X[rows, columns] = to_dense(pool[lenders[rows, columns], columns]).ravel()
+        return X
 
     return view
