@@ -107,7 +107,9 @@ def search_over(grid, scoring):
 @pytest.fixture(scope="module")
 def search():
     grid = {"clf__C": [1, 1e-4, 1e-2], "clf__class_weight": [None, {0: 9, 1: 1}]}
-    return search_over(grid, {"neg_gap": make_gap_scorer(epsilon=0.2)})
+    return search_over(
+        grid, {"neg_gap": make_gap_scorer(epsilon=0.2), "auc": "roc_auc"}
+    )
 
 
 def test_a_line_per_value_of_the_second_parameter(search, ax):
@@ -151,14 +153,29 @@ def test_a_search_that_cannot_be_plotted_says_why(search, ax):
         GapDisplay.from_search(search, "C", ax=ax)
     with pytest.raises(ValueError, match="no scorer called 'gap'"):
         GapDisplay.from_search(search, "clf__C", gap="gap", ax=ax)
+    with pytest.raises(ValueError, match="'auc' has positive scores"):
+        GapDisplay.from_search(search, "clf__C", gap="auc", ax=ax)
     with pytest.raises(NotFittedError):
         GapDisplay.from_search(GridSearchCV(LINEAR, {}), "C", ax=ax)
+
+
+def test_gaps_from_lists_and_names_from_an_array(ax):
+    gaps = [[0.1, 0.2], [0.3, 0.4]]
+    display = GapDisplay(
+        param_name="C",
+        param_range=np.arange(2),
+        gaps=gaps,
+        gaps_std=gaps,
+        line_names=np.array(["a", "b"]),
+    ).plot(ax=ax)
+    assert [line.get_ydata().tolist() for line in display.lines_] == gaps
+    assert legend(ax) == ["a", "b"]
 
 
 def test_names_stay_text():
     left, right = (figure := Figure()).subplots(1, 2)
     curve = RobustnessCurveDisplay(epsilons=[0], attacked=[1], name=r"_$\oops{$ <b>")
-    curve.plot(left)
+    curve.plot(ax=left)
     zeros = np.zeros((1, 2))
     GapDisplay(
         param_name="$a$",
@@ -166,7 +183,7 @@ def test_names_stay_text():
         gaps=zeros,
         gaps_std=zeros,
         line_names=["$d^$"],
-    ).plot(right)
+    ).plot(ax=right)
     svg = drawn(figure)
     for name in r"_$\oops{$ &lt;b&gt;", ">$a$<", ">$b$<", r">\$c$<", ">$d^$<":
         assert name in svg

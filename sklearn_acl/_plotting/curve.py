@@ -107,9 +107,9 @@ default="accuracy"
             score_name=METRICS[scoring],
             name=name,
         )
-        return display.plot(ax, **line_options)
+        return display.plot(ax=ax, **line_options)
 
-    def plot(self, ax: Any = None, **line_options: Any) -> Self:
+    def plot(self, *, ax: Any = None, **line_options: Any) -> Self:
         """Draw the curves.
 
         Parameters

@@ -23,10 +23,10 @@ class GapDisplay:
     Parameters
     ----------
     param_name : str
-    param_range : list of length n_values
-    gaps, gaps_std : ndarray of shape (n_lines, n_values)
+    param_range : array-like of shape (n_values,)
+    gaps, gaps_std : array-like of shape (n_lines, n_values)
         NaN where there is no candidate.
-    line_names : list of length n_lines, default=None
+    line_names : array-like of shape (n_lines,), default=None
         The legend's entries.
 
     Attributes
@@ -40,10 +40,10 @@ class GapDisplay:
         self,
         *,
         param_name: str,
-        param_range: list[Any],
-        gaps: np.ndarray,
-        gaps_std: np.ndarray,
-        line_names: list[str] | None = None,
+        param_range: Any,
+        gaps: Any,
+        gaps_std: Any,
+        line_names: Any = None,
     ) -> None:
         self.param_name = param_name
         self.param_range = param_range
@@ -99,9 +99,9 @@ class GapDisplay:
             gaps_std=np.array([[np.std(cell) for cell in row] for row in cells]),
             line_names=None if line_param is None else names,
         )
-        return display.plot(ax, **line_options)
+        return display.plot(ax=ax, **line_options)
 
-    def plot(self, ax: Any = None, **line_options: Any) -> Self:
+    def plot(self, *, ax: Any = None, **line_options: Any) -> Self:
         """Draw the lines.
 
         Parameters
@@ -118,14 +118,16 @@ class GapDisplay:
         ax = axes_or_new(ax)
         x = _place(ax, list(self.param_range))
         self.lines_ = []
-        for index, (mean, std) in enumerate(zip(self.gaps, self.gaps_std, strict=True)):
-            label = literal(self.line_names[index]) if self.line_names else None
+        means, stds = np.atleast_2d(self.gaps, self.gaps_std)
+        names = [None] * len(means) if self.line_names is None else self.line_names
+        for mean, std, name in zip(means, stds, names, strict=True):
+            label = None if name is None else literal(name)
             (line,) = ax.plot(x, mean, **{"marker": "o", "label": label} | line_options)
             band = np.maximum(mean - std, 0), mean + std
             ax.fill_between(x, *band, color=line.get_color(), alpha=0.15, lw=0)
             self.lines_.append(line)
         ax.set(xlabel=literal(self.param_name), ylabel="Adversarial AUC gap")
-        if self.line_names:
+        if self.line_names is not None:
             ax.legend()
         self.ax_, self.figure_ = ax, ax.figure
         return self
@@ -140,7 +142,13 @@ def _fold_gaps(search: Any, name: str) -> np.ndarray:
             "make_gap_scorer(...), and pass that scorer's key as gap=."
         )
     folds = [f"split{fold}_test_{name}" for fold in range(search.n_splits_)]
-    return np.abs(np.column_stack([search.cv_results_[fold] for fold in folds]))
+    scores = np.column_stack([search.cv_results_[fold] for fold in folds])
+    if (scores > 0).any():
+        raise ValueError(
+            f"The scorer {name!r} has positive scores, so it is not minus a gap. Pass "
+            "the key of make_gap_scorer(...) as gap=."
+        )
+    return -scores
 
 
 def _key(params: dict[str, Any], name: str) -> Any:
