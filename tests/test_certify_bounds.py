@@ -1,15 +1,18 @@
-"""The parts of a certificate, on random networks, against dense sampling."""
+"""The parts of a certificate, against dense sampling and worked values."""
 
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import softmax
+from sklearn.metrics import roc_auc_score
 
 from sklearn_acl._certificates.lines import enclose
 from sklearn_acl._certificates.logits import LogitBounds
+from sklearn_acl._evaluation import intervals
 from sklearn_acl._lowering import Activation, Affine, Normalize, Response
 from sklearn_acl._threat import Region
 from sklearn_acl._threat.norms import LInf
@@ -100,3 +103,34 @@ def test_the_cosine_of_a_square_is_decided_at_its_corner(centre):
     needed = sampled_minimum(response, weights) - 1e-6
     bounds = LogitBounds(response, box())
     assert (bounds.lowest(torch.arange(N_ROWS), weights, needed) > needed).all()
+
+
+def test_the_worked_lower_limit_of_certified_accuracy(monkeypatch):
+    # Reports leave 2.5% in each tail; the worked limit is one-sided, at 5%.
+    monkeypatch.setattr(intervals, "_TAIL", 0.05)
+    estimate = intervals.estimate_rate(np.arange(100) < 90)
+    assert estimate.low == pytest.approx(0.836282, rel=1e-5)
+    assert intervals.estimate_rate(np.zeros(100, dtype=bool)).low == 0
+
+
+@pytest.mark.parametrize(
+    ("slopes", "x", "epsilon", "by_cross_entropy", "joint"),
+    [
+        ([-1, 0, 1], [-2, 0.5, -1], 1.3, 1 / 3, 1 / 6),
+        ([-1, 0, 2], [0.75, -2.5, 3], 1.1, 5 / 6, 2 / 3),  # above the clean 2/3
+    ],
+)
+def test_the_worked_aucs_of_one_perturbation_per_row(
+    slopes, x, epsilon, by_cross_entropy, joint
+):
+    """Why the AUC is classwise: raising each row's loss is not the worst case."""
+    labels = np.arange(3)
+    moved = np.add.outer(x, np.linspace(-epsilon, epsilon, 5))
+    chances = softmax(moved[..., None] * slopes, axis=2)
+
+    def auc(moves):
+        return roc_auc_score(labels, chances[labels, moves], multi_class="ovr")
+
+    hardest = chances[labels, :, labels].argmin(axis=1)
+    assert auc(hardest) == pytest.approx(by_cross_entropy)
+    assert min(map(auc, product(range(5), repeat=3))) == pytest.approx(joint)
