@@ -11,13 +11,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from benchmarks.datasets import STANDARD_SETS, Task, make_task
-from benchmarks.robustness import fit_pipeline
-from sklearn_acl import (
-    ThreatModel,
-    adversarial_examples,
-    certify,
-)
+from benchmarks.robustness import fit_pipeline, print_table
+from sklearn_acl import ThreatModel, adversarial_examples, certify
 
 
 def timed(function: Callable[..., Any], model: Any, task: Task) -> tuple[Any, float]:
@@ -48,12 +46,8 @@ def measure(model: Any, task: Task) -> dict[str, str]:
     }
 
 
-def print_line(*cells: str) -> None:
-    print("|", " | ".join(cells), "|", flush=True)
-
-
 def main(argv: list[str] | None = None) -> None:
-    """Run the benchmark, printing each line as it is measured."""
+    """Run the benchmark."""
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -62,13 +56,11 @@ def main(argv: list[str] | None = None) -> None:
     add("--sets", nargs="+", default=STANDARD_SETS)
     add("--seed", type=int, default=0)
     args = parser.parse_args(argv)
-    for position, name in enumerate(args.sets):
+    lines = {}
+    for name in args.sets:
         task = make_task(name, args.data_dir, seed=args.seed)
-        line = {"Data": name} | measure(fit_pipeline(task, args.seed), task)
-        if position == 0:
-            print_line(*line)
-            print_line(*["---"] * len(line))
-        print_line(*line.values())
+        lines[name] = measure(fit_pipeline(task, args.seed), task)
+    print_table("Tightness and cost", "Data", pd.DataFrame(lines).T)
 
 
 if __name__ == "__main__":
