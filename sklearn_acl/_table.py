@@ -1,11 +1,15 @@
 """The user's container as a matrix of floats, and back."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from ._labels import is_missing, is_number
+from ._memory import batches
+
+_ALL = slice(None)
 
 
 def as_container(X: Any) -> Any:
@@ -19,9 +23,11 @@ def as_container(X: Any) -> Any:
     return np.array(X, dtype=object) if array.dtype.kind in "US" else array
 
 
-def take_rows(X: Any, rows: np.ndarray) -> Any:
+def take_rows(X: Any, rows: np.ndarray | slice = _ALL) -> Any:
     """Copy the rows at the given positions, keeping the container."""
     X = as_container(X)
+    if isinstance(rows, slice):  # which would give a view
+        rows = np.arange(*rows.indices(X.shape[0]))
     return X.iloc[rows].copy() if hasattr(X, "iloc") else X[rows]
 
 
@@ -29,8 +35,15 @@ def to_dense(X: Any) -> np.ndarray:
     return np.asarray(X.toarray() if sparse.issparse(X) else X, dtype=np.float64)
 
 
+def extremes(X: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the least and the greatest cell of each column, ignoring gaps."""
+    if sparse.issparse(X):
+        return to_dense(X.min(0)).ravel(), to_dense(X.max(0)).ravel()
+    return to_dense(np.fmin.reduce(X)), to_dense(np.fmax.reduce(X))
+
+
 class Table:
-    """Rows as float64 cells: a number, NaN for a gap, or the code of a level.
+    """Rows as cells: a number, NaN for a gap, or the code of a level.
 
     Attributes
     ----------
@@ -39,6 +52,7 @@ class Table:
     levels : dict of int to list
         For each column that is not numeric, the value that each code stands for.
     cells : ndarray or CSR matrix of shape (n_rows, n_columns)
+        A numeric matrix is not copied, and keeps its dtype. Methods return float64.
     """
 
     def __init__(self, X: Any) -> None:
@@ -50,13 +64,9 @@ class Table:
         self.levels: dict[int, list[Any]] = {}
         self.cells: Any
         if self.names is None and X.dtype != object:
-            self.cells = X.astype(np.float64, copy=False)
+            self.cells = X
         else:
             self.cells = np.column_stack([self._read(j) for j in range(self.n_columns)])
-
-    def copy(self) -> Any:
-        """Return the container for a step that may write to it, as with copy=False."""
-        return take_rows(self.X, np.arange(self.n_rows))
 
     def rows(self, rows: np.ndarray | slice) -> np.ndarray:
         """Return some rows of cells, dense."""
@@ -65,12 +75,20 @@ class Table:
     def column(self, column: int) -> np.ndarray:
         return to_dense(self.cells[:, [column]]).ravel()
 
-    def extremes(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the least and the greatest cell of each column, ignoring gaps."""
-        cells = self.cells
-        if sparse.issparse(cells):
-            return to_dense(cells.min(0)).ravel(), to_dense(cells.max(0)).ravel()
-        return np.fmin.reduce(cells), np.fmax.reduce(cells)
+    def batches(self, columns: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield some columns of cells, dense, a batch of rows at a time."""
+        for rows in batches(self.cells, len(columns)):
+            yield to_dense(self.cells[rows][:, columns])
+
+    def fractional(self, columns: np.ndarray) -> np.ndarray:
+        """Narrow a mask of columns to those with a cell that is not a whole number."""
+        found = np.zeros_like(columns)
+        if sparse.issparse(self.cells):
+            found[self.cells.indices[self.cells.data % 1 > 0]] = True
+        else:
+            for cells in self.batches(np.flatnonzero(columns)):
+                found[columns] |= (cells % 1 > 0).any(axis=0)
+        return found & columns
 
     def describe(self, column: int) -> str:
         """Name a column for a message."""

@@ -1,12 +1,10 @@
-"""Checks of single parameters, and the torch settings that every entry point needs."""
+"""Checks of single parameters."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-import torch
 from sklearn.utils import check_random_state
 
 
@@ -27,6 +25,11 @@ def check_count(value: Any, name: str, *, minimum: int = 1) -> None:
         raise ValueError(f"{name} must be an integer >= {minimum}; got {value!r}.")
 
 
+def check_verbose(verbose: Any) -> None:
+    if not isinstance(verbose, bool):
+        check_count(verbose, "verbose", minimum=0)
+
+
 def check_option(value: Any, name: str, options: Collection[Any]) -> None:
     if not np.isscalar(value) or value not in options:
         raise ValueError(f"{name} must be one of {list(options)}; got {value!r}.")
@@ -43,14 +46,3 @@ def draw_seed(random_state: Any) -> int:
             "random_state must be None, an integer >= 0 or a numpy generator; "
             f"got {random_state!r}."
         ) from error
-
-
-@contextmanager
-def plain_autograd(device_type: str = "cpu") -> Iterator[None]:
-    """Undo a caller's `no_grad`, `inference_mode` or autocast for one block."""
-    with (
-        torch.inference_mode(False),
-        torch.enable_grad(),
-        torch.autocast(device_type, enabled=False),
-    ):
-        yield

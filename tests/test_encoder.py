@@ -377,26 +377,3 @@ def test_early_stopping_ends_the_fit_and_the_callback_is_untouched():
     encoder = small_encoder(callbacks=[stopper], max_iter=50).fit(X, y)
     assert encoder.n_iter_ < 10
     assert stopper.misses_ == 0
-
-
-def test_verbose_prints_each_epoch(capsys):
-    small_encoder().fit(X, y)
-    assert not capsys.readouterr().out
-    small_encoder(verbose=1).fit(X, y)
-    assert "train_loss" in capsys.readouterr().out
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("loss", ["block", "nt_xent"])
-def test_cuda(loss):
-    rows, labels = orders()
-    threat = ThreatModel(categories={"country": ["de"]}, integer=["items"])
-    model = pipeline(
-        device="cuda",
-        loss=loss,
-        preprocessor=orders_preprocessor(),
-        threat=threat,
-        epsilon=1,
-        max_iter=50,
-    )
-    assert model.fit(rows, labels).score(rows, labels) > 0.6

@@ -34,6 +34,10 @@ class Misclassify:
             self.labels[rows], None if self.rival is None else self.rival[rows]
         )
 
+    def to(self, device: torch.device) -> "Misclassify":
+        rival = None if self.rival is None else self.rival.to(device)
+        return Misclassify(self.labels.to(device), rival)
+
     def is_linear(self, n_classes: int) -> bool:
         return self.rival is not None or n_classes == 2
 
@@ -62,15 +66,17 @@ class ClassScore:
 
     def __call__(self, logits: Tensor) -> Tensor:
         score = logits[:, self.index]
-        if (
-            self.softmax
-        ):  # log odds rank rows as the probability does, and never saturate
+        if self.softmax:
+            # Log odds rank rows as the probability does, and never saturate.
             others = _without(logits, torch.full_like(self.labels, self.index))
             score = score - others.logsumexp(dim=1)
         return torch.where(self.labels == self.index, -score, score)
 
     def take(self, rows: Tensor) -> "ClassScore":
         return replace(self, labels=self.labels[rows])
+
+    def to(self, device: torch.device) -> "ClassScore":
+        return replace(self, labels=self.labels.to(device))
 
     def is_linear(self, n_classes: int) -> bool:
         return not self.softmax

@@ -1,12 +1,14 @@
 """The default attack: projected gradient ascent through the translated estimator."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from .._validation import check_count
+from .._progress import Progress
+from .._validation import check_count, check_verbose
 from .goals import Goal
 from .search import Problem, Search
 from .target import Chunk, Target
@@ -34,22 +36,32 @@ class GradientAttack:
         With three classes or more, how many rival classes get a run of their own.
     random_state : int, default=0
         The seed of the random starts.
+    verbose : int, default=0
+        Whether to show a progress bar, on stderr.
     """
 
     n_steps: int = 8
     n_restarts: int = 2
     n_targets: int = 3
     random_state: int = 0
+    verbose: int = field(default=0, repr=False)
+
+    _uses_gradients: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_count(self.n_steps, "n_steps")
         for name in ("n_restarts", "n_targets", "random_state"):
             check_count(getattr(self, name), name, minimum=0)
+        check_verbose(self.verbose)
 
-    def _search(self, target: Target, chunk: Chunk, goal: Goal) -> Tensor:
+    def _search(
+        self, target: Target, chunk: Chunk, goal: Goal, progress: Progress
+    ) -> Tensor:
         network = target.network
         dtype = torch.float64 if network.is_linear else torch.float32
-        response = network.around(chunk.coordinates, target.rules.unit, dtype)
+        response = network.around(
+            chunk.coordinates, target.rules.unit, dtype, target.device
+        )
         search = Search(Problem(response, chunk.region, goal), self.n_steps)
         if not network.is_linear:
             search.warn_if_flat()
@@ -64,4 +76,5 @@ class GradientAttack:
             search.retry_close_calls(_CLOSE_CALL_RESTARTS * self.n_restarts, generator)
             search.try_switches()
             search.refine()
+        progress.advance(len(chunk.rows))
         return search.best.delta

@@ -1,15 +1,16 @@
 """An attack that only calls the model."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from .._lowering import class_scores, has_softmax
+from .._progress import Progress
 from .._threat import Region
-from .._validation import check_count
+from .._validation import check_count, check_verbose
 from .ascend import Best
 from .goals import Goal
 from .target import Chunk, Target
@@ -32,18 +33,27 @@ class QueryAttack:
         Calls to the model per row.
     random_state : int, default=0
         The seed of the search.
+    verbose : int, default=0
+        Whether to show a progress bar, on stderr.
     """
 
     n_queries: int = 500
     random_state: int = 0
+    verbose: int = field(default=0, repr=False)
+
+    _uses_gradients: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         check_count(self.n_queries, "n_queries")
         check_count(self.random_state, "random_state", minimum=0)
+        check_verbose(self.verbose)
 
-    def _search(self, target: Target, chunk: Chunk, goal: Goal) -> Tensor:
+    def _search(
+        self, target: Target, chunk: Chunk, goal: Goal, progress: Progress
+    ) -> Tensor:
         result = chunk.region.zeros()
         rows = chunk.region.movable().nonzero().ravel()
+        progress.advance(len(chunk.rows) - len(rows))
         if not len(rows):
             return result
         region, goal = chunk.region.take(rows), goal.take(rows)
@@ -54,9 +64,10 @@ class QueryAttack:
 
         best = Best(region.zeros(), loss(region.zeros()))
         generator = torch.Generator().manual_seed(int(self.random_state))
-        for progress in np.linspace(0, 1, self.n_queries):
-            delta = _mutate(region, best.delta, progress, generator)
+        for spent in np.linspace(0, 1, self.n_queries):
+            delta = _mutate(region, best.delta, spent, generator)
             best.offer(delta, loss(delta))
+            progress.advance(len(rows) / self.n_queries)
         result[rows] = best.delta
         return result
 
@@ -70,9 +81,9 @@ def _logits(estimator: Any, X: Any) -> np.ndarray:
 
 
 def _mutate(
-    region: Region, delta: Tensor, progress: float, generator: torch.Generator
+    region: Region, delta: Tensor, spent: float, generator: torch.Generator
 ) -> Tensor:
-    """Redraw between one and all of a row's moves; many grow rarer with progress."""
+    """Redraw between one and all of a row's moves; fewer as the queries are spent."""
 
     def uniform(*shape: int) -> Tensor:
         return torch.rand(shape or delta.shape, generator=generator, dtype=delta.dtype)
@@ -80,7 +91,7 @@ def _mutate(
     slides = region.high > region.low
     n_groups = 0 if region.switches is None else len(region.switches.coordinates)
     n_moves = (slides.sum(dim=1, keepdim=True) + n_groups).to(delta)
-    share = n_moves ** (uniform(len(delta), 1) ** (1 + 5 * progress) - 1)
+    share = n_moves ** (uniform(len(delta), 1) ** (1 + 5 * spent) - 1)
     ends = torch.where(uniform() < 0.5, region.low, region.high)
     ends = torch.where(ends == delta, region.low + region.high - ends, ends)
     # The worst case of a tree can lie inside the range, so a fifth of the draws do.
@@ -89,9 +100,8 @@ def _mutate(
     if (switches := region.switches) is not None:
         n_changes = min(switches.limit, n_groups)
         for _ in range(n_changes):
-            redraw = uniform(len(delta), 1) < (share * n_groups / n_changes).clamp_max(
-                0.5
-            )
+            chance = (share * n_groups / n_changes).clamp_max(0.5)
+            redraw = uniform(len(delta), 1) < chance
             level = (uniform() * switches.mask).argmax(dim=1, keepdim=True)
             position = torch.where(redraw, switches.insist(position, level), position)
     return region.snap(region.project(position))

@@ -94,7 +94,7 @@ class Search:
             copies.region.sample(generator), self.n_steps, _ACROSS_THE_BALL
         )
         winners = copies.loss(found).view(n_starts, count).argmax(dim=0)
-        self._offer(rows, found[winners * count + torch.arange(count)])
+        self._offer(rows, found[winners * count + torch.arange(count).to(winners)])
 
     def try_switches(self) -> None:
         """Try the levels themselves, since a gradient misjudges so long a move.

@@ -1,23 +1,30 @@
 """A fitted classifier, labelled rows and an attacker, ready to be searched."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from itertools import starmap
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import torch
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
+from .._devices import CPU, plain_autograd
 from .._lowering import Network, lower_classifier
-from .._table import Table
+from .._memory import batches, check_fits
+from .._progress import Progress, progress_bar
+from .._table import Table, take_rows
 from .._threat import Region, Rules, ThreatModel
-from .._validation import plain_autograd
 from .goals import Goal
 
 _CELLS_PER_CHUNK = 2**20
 _MAX_CHUNK_ROWS = 2048
+_ASSUMED_WIDTH = 256  # of a row inside the estimator
+
+# From rows to an answer for each. It gets a copy, since a step may work in place.
+Question = Callable[[Any], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -30,7 +37,14 @@ class Chunk:
 
 
 class Attack(Protocol):
-    def _search(self, target: "Target", chunk: Chunk, goal: Goal) -> torch.Tensor:
+    _uses_gradients: ClassVar[bool]
+
+    @property
+    def verbose(self) -> int: ...
+
+    def _search(
+        self, target: "Target", chunk: Chunk, goal: Goal, progress: Progress
+    ) -> torch.Tensor:
         """Return the legal perturbation of each row that best serves the goal."""
 
 
@@ -45,6 +59,8 @@ class Target:
         Positions in ``estimator.classes_``; -1 for a row to leave alone.
     epsilon : float
     threat : ThreatModel or None
+    device : torch.device
+        Where gradients are taken.
     """
 
     def __init__(
@@ -54,13 +70,14 @@ class Target:
         labels: np.ndarray,
         epsilon: float,
         threat: ThreatModel | None,
+        device: torch.device = CPU,
     ) -> None:
         check_is_fitted(estimator)
         self.estimator = estimator
-        self.labels = labels
+        self.labels, self.device = labels, device
         self._X, self.table = X, Table(X)
         # The estimator words its own complaints about NaN, width and names best.
-        estimator.predict(self.table.copy())
+        self.ask(estimator.predict)
         self.rules = Rules(threat, self.table, epsilon)
         classes = np.asarray(estimator.classes_)
         self.attacked = (labels >= 0) & self.rules.controls(classes)[labels]
@@ -69,29 +86,58 @@ class Target:
     def network(self) -> Network:
         return lower_classifier(self.estimator, self.rules)
 
-    def chunks(self, rows: np.ndarray | None = None) -> Iterator[Chunk]:
-        rows = np.arange(self.table.n_rows) if rows is None else rows
-        size = int(
-            np.clip(_CELLS_PER_CHUNK // len(self.rules.unit), 1, _MAX_CHUNK_ROWS)
-        )
-        for part in np.array_split(rows, -(-len(rows) // size)):
-            coordinates = self.rules.coordinates(part)
-            region = self.rules.region(coordinates, self.attacked[part])
-            yield Chunk(part, coordinates, region)
+    def chunks(self, device: torch.device = CPU) -> Iterator[Chunk]:
+        n_rows = self.table.n_rows
+        size = np.clip(_CELLS_PER_CHUNK // len(self.rules.unit), 1, _MAX_CHUNK_ROWS)
+        for rows in np.array_split(np.arange(n_rows), -(-n_rows // size)):
+            coordinates = self.rules.coordinates(rows)
+            region = self.rules.region(coordinates, self.attacked[rows], device=device)
+            yield Chunk(rows, coordinates, region)
+
+    def ask(self, question: Question) -> np.ndarray:
+        """Return the answers on the clean rows."""
+        parts = batches(self.table.cells, _ASSUMED_WIDTH)
+        return np.concatenate([question(take_rows(self.table.X, p)) for p in parts])
+
+    def ask_attacked(
+        self, attack: Attack, goal: Goal, *questions: Question
+    ) -> list[np.ndarray]:
+        """Return the answers on the attacked rows, which are never all held at once."""
+        answers = [
+            [question(take_rows(X)) for question in questions]
+            for X in starmap(self.rules.apply, self._deltas(attack, goal))
+        ]
+        return [np.concatenate(parts) for parts in zip(*answers, strict=True)]
 
     def perturb(self, attack: Attack, goal: Goal) -> Any:
         """Return the attacked rows, in the container that they came in."""
         deltas = self._deltas(attack, goal)
-        if sparse.issparse(self._X):  # never dense all at once
-            parts = [self.rules.apply(rows, delta) for rows, delta in deltas]
-            return sparse.vstack(parts, self._X.format)
-        delta = np.vstack([delta for _, delta in deltas])
-        return self.rules.apply(np.arange(self.table.n_rows), delta)
+        if self.table.names is not None:  # each column's dtype depends on all its rows
+            rows, moves = zip(*deltas, strict=True)
+            return self.rules.apply(np.concatenate(rows), np.vstack(moves))
+        parts = starmap(self.rules.apply, deltas)
+        if not sparse.issparse(self._X):
+            return np.vstack(list(parts))
+        self._check_fill_in()
+        return sparse.vstack(list(parts), self._X.format)
+
+    def _check_fill_in(self) -> None:
+        """An attack fills every cell that can move, unless its norm is ℓ1."""
+        if self.rules.threat.norm != 1:
+            check_fits(
+                (int(self.attacked.sum()), int(np.count_nonzero(self.rules.budget))),
+                "The attacked cells of this sparse X",
+                "Lower the number of rows per call, or the columns that can move (the "
+                "threat's immutable). Scorers and reports need no such matrix.",
+            )
 
     def _deltas(
         self, attack: Attack, goal: Goal
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        with plain_autograd():
-            for chunk in self.chunks():
-                delta = attack._search(self, chunk, goal.take(torch.tensor(chunk.rows)))
-                yield chunk.rows, delta.numpy()
+        device = self.device if attack._uses_gradients else CPU
+        with progress_bar("Attacking", self.table.n_rows, attack.verbose) as progress:
+            for chunk in self.chunks(device):
+                with plain_autograd(device):
+                    part = goal.take(torch.tensor(chunk.rows)).to(device)
+                    delta = attack._search(self, chunk, part, progress)
+                yield chunk.rows, delta.cpu().numpy()

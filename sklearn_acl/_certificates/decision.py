@@ -12,7 +12,6 @@ from sklearn.svm import LinearSVC
 
 from .._attacks import Target
 from .._lowering import TOLERANCE, has_softmax, steps_of
-from .._table import Table
 
 _MIN_ROUNDING = 1e-9
 _SAFETY_FACTOR = 10
@@ -28,11 +27,11 @@ class Decision(NamedTuple):
 
 def read_decision(target: Target) -> Decision:
     """Work out the rule, and check it against the estimator on the clean rows."""
-    estimator, table, logits = target.estimator, target.table, _clean_logits(target)
+    estimator, logits = target.estimator, _clean_logits(target)
     wrapper = _threshold_wrapper(estimator)
     size = 1 + np.abs(logits).max(axis=1, keepdims=True)
     rounding, dtype = _MIN_ROUNDING, np.dtype(np.float64)
-    for error, dtype in _errors(estimator, table, logits, wrapper):
+    for error, dtype in _errors(target, logits, wrapper):
         rounding = max(rounding, (error / size).max(), np.finfo(dtype).eps)
     if not rounding <= TOLERANCE:
         _refuse(estimator, "its probabilities are not the softmax of its scores")
@@ -40,7 +39,7 @@ def read_decision(target: Target) -> Decision:
     if wrapper is not None:
         offsets[1] = -_threshold(wrapper, dtype)
     decision = Decision(offsets, _SAFETY_FACTOR * rounding * size.ravel())
-    _check_predictions(estimator, table, logits, decision)
+    _check_predictions(target, logits, decision)
     return decision
 
 
@@ -63,16 +62,16 @@ def _thresholds_probability(wrapper: Any) -> bool:
 
 
 def _errors(
-    estimator: Any, table: Table, logits: np.ndarray, wrapper: Any
+    target: Target, logits: np.ndarray, wrapper: Any
 ) -> list[tuple[np.ndarray, np.dtype]]:
     """Return how far each kind of score that matters is from ours, and its dtype."""
-    errors = []
+    estimator, errors = target.estimator, []
     if has_margins := hasattr(estimator, "decision_function"):
-        own = estimator.decision_function(table.copy()).reshape(len(logits), -1)
+        own = target.ask(estimator.decision_function).reshape(len(logits), -1)
         errors.append((np.abs(own - logits[:, -own.shape[1] :]), own.dtype))
     ranks_by_probability = logits.shape[1] > 2 and has_softmax(estimator)
     if not has_margins or ranks_by_probability or _thresholds_probability(wrapper):
-        own = estimator.predict_proba(table.copy())
+        own = target.ask(estimator.predict_proba)
         # The logarithm of a small probability has lost too many digits to compare.
         floor = np.log(0.05)
         ours = log_softmax(logits, axis=1).clip(min=floor)
@@ -101,15 +100,12 @@ def _threshold(wrapper: Any, dtype: np.dtype) -> float:
     return high
 
 
-def _check_predictions(
-    estimator: Any, table: Table, logits: np.ndarray, decision: Decision
-) -> None:
-    scores = logits + decision.offsets
+def _check_predictions(target: Target, logits: np.ndarray, decision: Decision) -> None:
+    estimator, scores = target.estimator, logits + decision.offsets
     runner_up, best = np.sort(scores, axis=1)[:, -2:].T
     ours = np.asarray(estimator.classes_)[scores.argmax(axis=1)]
-    if (
-        (ours != estimator.predict(table.copy())) & (best - runner_up > decision.slack)
-    ).any():
+    is_clear = best - runner_up > decision.slack
+    if (is_clear & (ours != target.ask(estimator.predict))).any():
         _refuse(estimator, "it does not predict the class with the highest score")
 
 

@@ -5,10 +5,8 @@ import torch
 from scipy.special import expit
 from torch import Tensor
 
-from .._attacks import Target
-from .._attacks.target import Chunk
+from .._attacks import Chunk, Target
 from .._lowering import has_softmax
-from .._validation import plain_autograd
 from .decision import Decision
 from .logits import LogitBounds
 
@@ -33,16 +31,15 @@ def bound_rows(
         Scores are bounded from below on the rows of their class, else from above.
     """
     proven, scores = proven.copy(), scores.copy()
-    with plain_autograd():
-        for chunk in target.chunks():
-            # Rows that cannot move keep the estimator's own answers, ties and all.
-            moves = chunk.region.movable().nonzero().ravel()
-            if len(moves):
-                rows, at = chunk.rows[moves.numpy()], moves.numpy()
-                part = Chunk(rows, chunk.coordinates[at], chunk.region.take(moves))
-                proof = _Proof(target, part, decision)
-                proven[rows] &= proof.holds().all(dim=1).numpy()
-                scores[rows] = proof.scores(scores.dtype)
+    for chunk in target.chunks():
+        # Rows that cannot move keep the estimator's own answers, ties and all.
+        moves = chunk.region.movable().nonzero().ravel()
+        if len(moves):
+            rows, at = chunk.rows[moves.numpy()], moves.numpy()
+            part = Chunk(rows, chunk.coordinates[at], chunk.region.take(moves))
+            proof = _Proof(target, part, decision)
+            proven[rows] &= proof.holds().all(dim=1).numpy()
+            scores[rows] = proof.scores(scores.dtype)
     return proven, scores
 
 

@@ -3,29 +3,25 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import (
-    BaseEstimator,
-    ClassNamePrefixFeaturesOutMixin,
-    TransformerMixin,
-)
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._lowering import Columns, lower, translate
-from .._table import Table, as_container
+from .._table import Table, as_container, take_rows
 from .._threat import Rules, ThreatModel
 from .._training import Embedding, Inputs, Recipe, spread, train
 from .._validation import check_count, check_number, draw_seed
 from .preprocessing import NUMERIC_ROWS, check_features, fit_preprocessor
 from .reference import keep_rows
+from .saved import Versioned
 from .supervision import Supervision, is_continuous
 
 _AUTO_EPSILON = 0.1
-_FORMAT_VERSION = 1
 
 
 class AdversarialContrastiveEncoder(
-    ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, Versioned
 ):
     """Learn an embedding that holds up when someone edits the input.
 
@@ -74,7 +70,8 @@ class AdversarialContrastiveEncoder(
     attack_step_size : float, default=0.75
         As a share of the budget.
     attack_start : {"carried", "random"}, default="carried"
-        "carried" starts from the row's perturbation in the last epoch.
+        "carried" starts from the row's perturbation in the last epoch. A table of
+        over 2²⁶ cells starts at random all the same, to save memory.
     noise : float or "auto", default="auto"
         Gaussian noise on the anchors, as a share of the budget. "auto" is 0.5 for
         the block loss, else 0.
@@ -101,10 +98,12 @@ class AdversarialContrastiveEncoder(
     callbacks : list of skorch callbacks, default=None
         They are copied, and can watch "train_loss".
     device : str or torch.device, default="cpu"
-        Where to train. The fitted encoder is numpy, and runs on the CPU.
+        Where to train, such as "cuda"; "auto" takes a GPU if there is one. Gradient
+        attacks on the model use that GPU too, where it exists. The fitted encoder is
+        numpy, and `transform` runs on the CPU.
     random_state : int, generator or None, default=None
     verbose : int, default=0
-        Whether to print each epoch's loss.
+        Whether to show progress bars, with the latest loss, on stderr.
 
     Attributes
     ----------
@@ -225,37 +224,33 @@ class AdversarialContrastiveEncoder(
             y = None  # a regressor's target, which these positives do not need
         supervision = Supervision.read(y, table.n_rows, self.unlabeled)
         rules = self._rules(table)
-        inputs = self._inputs(rules, supervision)
-        recipe = recipe.resolve(
-            table.n_rows, inputs.n_features, len(supervision.classes)
-        )
+        preprocessor, features = self._preprocess(table, supervision)
+        sizes = *features.shape, len(supervision.classes)
+        recipe = recipe.resolve(*sizes)
+        recipe.check_size(*sizes)
         embedding, loss_curve = train(
             recipe,
-            inputs,
+            Inputs(rules, preprocessor, features, recipe),
             supervision.labels,
             supervision.class_weights(self.class_weight),
             supervision.attacked(rules),
             seed,
         )
+        reference_rows = keep_rows(
+            X, supervision.labeled, supervision.y, self.max_reference_rows, seed
+        )
         # Nothing is stored before here, so a fit that fails keeps the last model whole.
         validate_data(self, as_container(X), skip_check_array=True)
         self.layers_, self.normalize_ = embedding
         self.loss_curve_ = loss_curve
-        self.preprocessor_ = inputs.preprocessor
+        self.preprocessor_ = preprocessor
         self.epsilon_ = rules.budget
         self.labels_seen_ = supervision.classes
         self.loss_, self.positives_ = recipe.loss, recipe.positives
         self.l1_lambda_ = recipe.l1_lambda
         self.n_iter_ = len(self.loss_curve_)
         self.n_components_ = len(self.layers_[-1][1])
-        self.reference_rows_ = keep_rows(
-            X,
-            supervision.labeled,
-            supervision.y,
-            self.max_reference_rows,
-            seed,
-        )
-        self._format_version = _FORMAT_VERSION
+        self.reference_rows_ = reference_rows
         return self
 
     def transform(self, X: Any) -> np.ndarray:
@@ -298,13 +293,6 @@ class AdversarialContrastiveEncoder(
         tags.input_tags.sparse = True
         return tags
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if state.get("_format_version", 0) > _FORMAT_VERSION:
-            raise ValueError(
-                "A newer sklearn-acl saved this model. Upgrade to load it."
-            )
-        super().__setstate__(state)
-
     def _only_layer(self) -> tuple[np.ndarray, np.ndarray]:
         check_is_fitted(self)
         if len(self.layers_) > 1:
@@ -330,20 +318,13 @@ class AdversarialContrastiveEncoder(
         rules.check_within_bounds()
         return rules
 
-    def _inputs(self, rules: Rules, supervision: Supervision) -> Inputs:
-        preprocessor, features = None, rules.table.cells
-        if self.preprocessor is not None:
-            preprocessor = fit_preprocessor(self.preprocessor, rules.table, supervision)
-            features = check_features(
-                preprocessor.transform(rules.table.copy()), min_rows=2
-            )
-        return Inputs(
-            rules,
-            preprocessor,
-            features,
-            standardize=self.standardize,
-            center=self.fit_intercept,
-        )
+    def _preprocess(self, table: Table, supervision: Supervision) -> tuple[Any, Any]:
+        """Return the fitted preprocessor, if any, and the features to train on."""
+        if self.preprocessor is None:
+            return None, table.cells
+        preprocessor = fit_preprocessor(self.preprocessor, table, supervision)
+        features = preprocessor.transform(take_rows(table.X))
+        return preprocessor, check_features(features, min_rows=2)
 
 
 @translate.register(AdversarialContrastiveEncoder)

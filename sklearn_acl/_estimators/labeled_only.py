@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.base import ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.utils import Tags, check_consistent_length, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -12,13 +12,14 @@ from sklearn.utils.validation import check_is_fitted
 from .._labels import split_labels
 from .._lowering import unwrap
 from .._table import take_rows
+from .saved import Versioned
 
 
 def _inner_has(method: str) -> Callable[["LabeledOnly"], bool]:
     return lambda self: hasattr(getattr(self, "estimator_", self.estimator), method)
 
 
-class LabeledOnly(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
+class LabeledOnly(ClassifierMixin, MetaEstimatorMixin, Versioned):
     """Fit a classifier on the labelled rows alone.
 
     Put it last in a Pipeline whose earlier steps learn from every row. A bare

@@ -10,20 +10,24 @@ from sklearn.utils import check_array
 from .._table import Table, take_rows
 from .supervision import Supervision
 
-NUMERIC_ROWS: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64}
+# Not float64, which would copy a large float32 or memory-mapped X whole.
+NUMERIC_ROWS: dict[str, Any] = {"accept_sparse": "csr", "dtype": "numeric"}
 
 
 def fit_preprocessor(preprocessor: Any, table: Table, supervision: Supervision) -> Any:
-    """Fit a clone on every row or, if one of its steps needs y, on those with one."""
+    """Fit a clone on every row or, if one of its steps needs y, on those with one.
+
+    It gets a copy, since a step with copy=False writes to its input.
+    """
     if not hasattr(preprocessor, "transform"):
         raise ValueError(f"preprocessor must be a transformer; got {preprocessor!r}.")
     preprocessor = clone(preprocessor)
     if supervision.labeled.all():
-        return preprocessor.fit(table.copy(), supervision.y)
+        return preprocessor.fit(take_rows(table.X), supervision.y)
     if supervision.labeled.any() and _needs_labels(preprocessor):
         rows = np.flatnonzero(supervision.labeled)
         return preprocessor.fit(take_rows(table.X, rows), supervision.y)
-    return preprocessor.fit(table.copy())
+    return preprocessor.fit(take_rows(table.X))
 
 
 def check_features(features: Any, min_rows: int = 1) -> Any:

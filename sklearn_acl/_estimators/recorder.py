@@ -4,7 +4,7 @@ from copy import copy
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -12,9 +12,10 @@ from .._labels import split_labels
 from .._lowering import Columns, translate
 from .._table import as_container, take_rows
 from .reference import ReferenceRows
+from .saved import Versioned
 
 
-class TrainingRecorder(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+class TrainingRecorder(OneToOneFeatureMixin, TransformerMixin, Versioned):
     """Pass rows on untouched, and keep a copy of the training rows for the gap scorer.
 
     Make it the first step of any Pipeline that does not start with the encoder. It
@@ -51,9 +52,8 @@ class TrainingRecorder(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = (
-            True
-        )
+        accepts = tags.input_tags
+        accepts.allow_nan = accepts.sparse = accepts.string = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 

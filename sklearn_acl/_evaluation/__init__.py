@@ -1,17 +1,17 @@
 """How a fitted classifier holds up under attack."""
 
-from .attacked import adversarial_auc, adversarial_examples, attacked_rows
+from .attacked import adversarial_auc, adversarial_examples
 from .certificate import certify
 from .gap import generalization_gap, measure_gap
 from .report import robustness_report
 from .setup import choose_attack, labeled_rows, make_target
 from .sweep import METRICS, check_epsilons, sweep
+from .under_attack import score_attacked
 
 __all__ = [
     "METRICS",
     "adversarial_auc",
     "adversarial_examples",
-    "attacked_rows",
     "certify",
     "check_epsilons",
     "choose_attack",
@@ -20,5 +20,6 @@ __all__ = [
     "make_target",
     "measure_gap",
     "robustness_report",
+    "score_attacked",
     "sweep",
 ]

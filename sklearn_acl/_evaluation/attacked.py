@@ -1,12 +1,13 @@
 """Adversarial rows, and the AUC that they leave."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from sklearn.metrics import roc_auc_score
 
-from .._attacks import Attack, ClassScore, Misclassify, Target
+from .._attacks import Attack, ClassScore, Misclassify, Question, Target
 from .._lowering import class_scores, has_softmax
 from .._threat import ThreatModel
 from .setup import choose_attack, make_target
@@ -44,6 +45,11 @@ def adversarial_examples(
         An integer column that moved becomes float, unless the threat declares it
         `integer`.
 
+    Raises
+    ------
+    ValueError
+        If a sparse `X` would fill in beyond scikit-learn's `working_memory`.
+
     Examples
     --------
     >>> from sklearn.linear_model import LogisticRegression
@@ -61,6 +67,13 @@ def attacked_rows(target: Target, attack: Attack) -> Any:
     return target.perturb(attack, Misclassify(_labels(target)))
 
 
+def ask_attacked(
+    target: Target, attack: Attack, *questions: Question
+) -> list[np.ndarray]:
+    """Put questions to the estimator about what `attacked_rows` would return."""
+    return target.ask_attacked(attack, Misclassify(_labels(target)), *questions)
+
+
 def attacked_scores(target: Target, attack: Attack) -> np.ndarray:
     """Return, for each class that the AUC averages over, its worst score on each row.
 
@@ -68,22 +81,33 @@ def attacked_scores(target: Target, attack: Attack) -> np.ndarray:
     perturbation does so for every class, so each class gets an attack of its own.
     """
     estimator, n_classes = target.estimator, len(target.estimator.classes_)
+    scores = partial(auc_scores, estimator)
     if n_classes == 2:
-        return binary_scores(estimator, attacked_rows(target, attack))[:, None]
-    labels, softmax = _labels(target), has_softmax(estimator)
-    attacks = (
-        target.perturb(attack, ClassScore(labels, c, softmax)) for c in range(n_classes)
-    )
-    return np.column_stack(
-        [class_scores(estimator, X)[:, c] for c, X in enumerate(attacks)]
-    )
+        return ask_attacked(target, attack, scores)[0]
+    worst = np.empty((len(target.labels), n_classes))
+    for index in range(n_classes):
+        goal = ClassScore(_labels(target), index, has_softmax(estimator))
+        worst[:, index] = target.ask_attacked(attack, goal, scores)[0][:, index]
+    return worst
 
 
-def binary_scores(estimator: Any, X: Any) -> np.ndarray:
-    """Prefer the margin, as scikit-learn does: probabilities saturate into ties."""
+def auc_scores(estimator: Any, X: Any) -> np.ndarray:
+    """Return a column of scores per class or, with two classes, for the second."""
+    if len(estimator.classes_) > 2:
+        return class_scores(estimator, X)
+    # Prefer the margin, as scikit-learn does: probabilities saturate into ties.
     if hasattr(estimator, "decision_function"):
-        return estimator.decision_function(X)
-    return estimator.predict_proba(X)[:, 1]
+        return estimator.decision_function(X)[:, None]
+    return estimator.predict_proba(X)[:, 1:]
+
+
+def clean_scores(target: Target) -> np.ndarray:
+    """Return what `attacked_scores` gives when nothing moves."""
+    return target.ask(partial(auc_scores, target.estimator))
+
+
+def is_correct(target: Target, predicted: np.ndarray) -> np.ndarray:
+    return predicted == np.asarray(target.estimator.classes_)[target.labels]
 
 
 def classwise_auc(

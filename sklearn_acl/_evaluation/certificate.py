@@ -13,11 +13,10 @@ from .._certificates import (
     read_decision,
     survives_worst_cases,
 )
-from .._lowering import class_scores, has_softmax
-from .._table import take_rows
+from .._devices import plain_autograd
+from .._lowering import has_softmax
 from .._threat import ThreatModel
-from .._validation import plain_autograd
-from .attacked import attacked_scores, binary_scores, classwise_auc
+from .attacked import attacked_scores, classwise_auc, clean_scores, is_correct
 from .setup import make_target
 
 
@@ -97,7 +96,7 @@ def prove(target: Target) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _bound(target: Target, decision: Decision) -> tuple[np.ndarray, np.ndarray]:
-    correct = is_correct(target, target.table.X)
+    correct = is_correct(target, target.ask(target.estimator.predict))
     return bound_rows(target, decision, correct, clean_scores(target))
 
 
@@ -109,17 +108,3 @@ def _linear_scores(target: Target, decision: Decision) -> np.ndarray:
     bounds = _bound(target, decision)[1]
     attained = np.abs(found - bounds) <= 3 * decision.slack[:, None] * found
     return np.where(attained, found, bounds)
-
-
-def is_correct(target: Target, X: Any) -> np.ndarray:
-    """Return the mask of the target's rows, edited or not, that are predicted right."""
-    estimator = target.estimator
-    X = take_rows(X, np.arange(len(target.labels)))  # a step may work in place
-    return estimator.predict(X) == np.asarray(estimator.classes_)[target.labels]
-
-
-def clean_scores(target: Target) -> np.ndarray:
-    """Return what `attacked_scores` gives when nothing moves."""
-    if len(target.estimator.classes_) == 2:
-        return binary_scores(target.estimator, target.table.copy())[:, None]
-    return class_scores(target.estimator, target.table.copy())

@@ -1,14 +1,17 @@
 """Check a model, its rows and an attacker against each other before any scoring."""
 
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn.semi_supervised import SelfTrainingClassifier
 from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
 from .._attacks import Attack, GradientAttack, QueryAttack, Target
+from .._devices import CPU, choose_device
 from .._estimators import (
     AdversarialContrastiveEncoder,
     LabeledOnly,
@@ -44,7 +47,7 @@ def make_target(
     check_consistent_length(X, labeled)
     labels = np.full(len(labeled), -1)
     labels[labeled] = _positions(known, np.asarray(estimator.classes_))
-    target = Target(estimator, X, labels, epsilon, threat)
+    target = Target(estimator, X, labels, epsilon, threat, _device_of(estimator))
     _warn_on_mixed_units(target)
     return target
 
@@ -90,6 +93,16 @@ def _encoder_disagrees(estimator: Any, marker: Any) -> bool:
         if isinstance(step, AdversarialContrastiveEncoder)
         for label in step.labels_seen_
     )
+
+
+def _device_of(estimator: Any) -> torch.device:
+    """Attack on the encoder's GPU, unless the model has left that machine."""
+    for step in steps_of(estimator):
+        if isinstance(step, AdversarialContrastiveEncoder):
+            with suppress(ValueError):
+                if (device := choose_device(step.device)).type == "cuda":
+                    return device
+    return CPU
 
 
 def _positions(y: np.ndarray, classes: np.ndarray) -> list[int]:

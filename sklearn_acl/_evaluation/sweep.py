@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +12,14 @@ from .._lowering import steps_of
 from .._table import take_rows
 from .._threat import ThreatModel
 from .._validation import check_number
-from .attacked import attacked_rows, attacked_scores, binary_scores
-from .certificate import clean_scores, is_correct, prove
+from .attacked import (
+    ask_attacked,
+    attacked_scores,
+    auc_scores,
+    clean_scores,
+    is_correct,
+)
+from .certificate import prove
 from .intervals import Estimate, estimate_auc, estimate_rate
 from .setup import labeled_rows, make_target
 
@@ -96,21 +103,20 @@ def sweep(
             # The first sentence gives the reason; the rest is advice for other callers.
             proven, result.why_uncertified = Outcome(), str(error).split(". ")[0]
         if epsilon and isinstance(attack, GradientAttack):
-            worst = _second_opinion(worst, proven, target, epsilon)
+            worst = _second_opinion(worst, proven, target, epsilon, attack.verbose)
         result.attacked[epsilon], result.certified[epsilon] = worst, proven
     _warn_if_one_class(result)
     return result
 
 
 def _start(target: Target, pos_label: Any, with_auc: bool) -> Sweep:
-    estimator, X = target.estimator, target.table.X
+    estimator = target.estimator
     ranks = any(hasattr(estimator, m) for m in ("decision_function", "predict_proba"))
     scores = clean_scores(target) if with_auc and ranks else None
     classes = np.asarray(estimator.classes_).tolist()
     positive = _positive(estimator, classes, pos_label)
-    return Sweep(
-        classes, target.labels, positive, Outcome(is_correct(target, X), scores)
-    )
+    correct = is_correct(target, target.ask(estimator.predict))
+    return Sweep(classes, target.labels, positive, Outcome(correct, scores))
 
 
 def _positive(estimator: Any, classes: list[Any], pos_label: Any) -> int:
@@ -124,15 +130,23 @@ def _positive(estimator: Any, classes: list[Any], pos_label: Any) -> int:
 
 def _worsen(before: Outcome, target: Target, attack: Attack) -> Outcome:
     """Attack, and keep what smaller budgets achieved, since it is still legal."""
-    X = attacked_rows(target, attack)
-    correct = before.correct & is_correct(target, X)
+    correct, scores = _attack_once(target, attack, before)
+    correct &= before.correct
     if before.scores is None:
         return Outcome(correct)
-    if before.scores.shape[1] == 1:
-        scores = binary_scores(target.estimator, X)[:, None]
-    else:
-        scores = attacked_scores(target, attack)
+    scores = attacked_scores(target, attack) if scores is None else scores
     return Outcome(correct, _worse_scores(target.labels, before.scores, scores))
+
+
+def _attack_once(
+    target: Target, attack: Attack, like: Outcome
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return the rows that stay right, and the scores if one attack gives them too."""
+    questions = [target.estimator.predict]
+    if like.scores is not None and like.scores.shape[1] == 1:
+        questions.append(partial(auc_scores, target.estimator))
+    predicted, *scores = ask_attacked(target, attack, *questions)
+    return is_correct(target, predicted), next(iter(scores), None)
 
 
 def _worse_scores(labels: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -142,7 +156,7 @@ def _worse_scores(labels: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.
 
 
 def _second_opinion(
-    worst: Outcome, proven: Outcome, target: Target, epsilon: float
+    worst: Outcome, proven: Outcome, target: Target, epsilon: float, verbose: int
 ) -> Outcome:
     """Search without gradients among the rows that are neither broken nor proven."""
     assert worst.correct is not None
@@ -153,11 +167,10 @@ def _second_opinion(
     estimator, labels = target.estimator, target.labels[rows]
     X = take_rows(target.table.X, rows)
     part = Target(estimator, X, labels, epsilon, target.rules.threat)
-    X = attacked_rows(part, QueryAttack())
     correct, scores = worst.correct.copy(), worst.scores
-    correct[rows] = is_correct(part, X)
-    if scores is not None and scores.shape[1] == 1:
-        scores, found = scores.copy(), binary_scores(estimator, X)[:, None]
+    correct[rows], found = _attack_once(part, QueryAttack(verbose=verbose), worst)
+    if scores is not None and found is not None:
+        scores = scores.copy()
         scores[rows] = _worse_scores(labels, scores[rows], found)
     if (n_missed := (~correct[rows]).sum()) > _MAX_SHARE_MISSED * len(correct):
         warnings.warn(

@@ -13,6 +13,7 @@ from scipy import sparse
 from torch import nn
 
 from .._labels import is_missing, is_number
+from .._memory import check_fits
 from .._threat import Rules
 from .network import Activation, Affine, Flags, Network, Normalize
 
@@ -148,4 +149,9 @@ def _to_affine(forms: Forms, registers: np.ndarray) -> Affine:
     is_square = weight.shape[0] == weight.shape[1] > 1
     if is_square and weight.count_nonzero() == np.count_nonzero(weight.diagonal()):
         return Affine(weight.diagonal(), bias)
+    check_fits(
+        weight.shape,
+        "The gradient of a step that selects or mixes columns",
+        "Have it keep fewer columns, or apply it to X beforehand.",
+    )
     return Affine(weight.toarray(), bias)

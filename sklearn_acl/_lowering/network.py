@@ -1,6 +1,7 @@
 """The few kinds of torch layer that every supported step becomes."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -165,14 +166,12 @@ class Network(nn.Module):
             dtype = torch.float64  # raw columns travel beside it, not yet centred
         base = self._read(torch.tensor(coordinates))
         weight: Tensor = self.first.weight
-        if weight.ndim == 1 and len(weight) > len(
-            unit
-        ):  # a diagonal over flags as well
+        has_flags = weight.shape[-1] > len(unit)
+        if weight.ndim == 1 and has_flags:
             weight = weight.diag()
         weight = weight[..., : len(unit)] * torch.as_tensor(unit)
-        return Response(
-            base.to(device, dtype), weight.to(device, dtype), list(self.rest)
-        )
+        layers = [deepcopy(layer).to(device, dtype) for layer in self.rest]
+        return Response(base.to(device, dtype), weight.to(device, dtype), layers)
 
     def _read(self, X: Tensor) -> Tensor:
         return self.first(X if self.flags is None else self.flags(X))

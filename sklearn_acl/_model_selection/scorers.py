@@ -9,11 +9,11 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from .._estimators import ReferenceRows
 from .._evaluation import (
     adversarial_auc,
-    attacked_rows,
     choose_attack,
     labeled_rows,
     make_target,
     measure_gap,
+    score_attacked,
 )
 from .._threat import ThreatModel, check_threat
 from .._validation import check_number
@@ -67,9 +67,7 @@ class AdversarialScorer(_AttackingScorer):
         if average := _auc_average(self.scoring):
             return adversarial_auc(target, attack, weights, average)
         options = {} if weights is None else {"sample_weight": weights}
-        return get_scorer(self.scoring)(
-            estimator, attacked_rows(target, attack), y, **options
-        )
+        return score_attacked(get_scorer(self.scoring), target, attack, y, **options)
 
 
 def _auc_average(scoring: Any) -> str | None:

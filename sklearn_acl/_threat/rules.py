@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._table import Table
+from .._table import Table, extremes
 from .._validation import check_number
 from .columns import describe, find_columns, per_column, reject
 from .model import COLUMN_FIELDS, ThreatModel, check_threat
@@ -87,6 +87,7 @@ class Rules:
     ) -> Region:
         """Bind the rules to rows, of which only those in `attacked` may move."""
         cells = coordinates[:, : self.table.n_columns]
+        n_appended = coordinates.shape[1] - cells.shape[1]
         low, high = self._box(cells, attacked)
 
         def in_budgets(moves: np.ndarray) -> torch.Tensor:
@@ -97,8 +98,8 @@ class Rules:
 
         grid = None
         if self._integer.any():
-            grid = torch.zeros(len(self.unit), dtype=dtype, device=device)
-            grid[: cells.shape[1]] = torch.as_tensor(self.budget * self._integer)
+            steps = np.pad(self.budget * self._integer, (0, n_appended))
+            grid = torch.as_tensor(steps, dtype=dtype, device=device)
         switches = self.variables.switches(coordinates, attacked, device)
         norm = NORMS[self.threat.norm]
         return Region(norm, in_budgets(low), in_budgets(high), grid, switches)
@@ -125,7 +126,7 @@ class Rules:
         return np.array([name in listed for name in known])
 
     def check_within_bounds(self) -> None:
-        (lower, upper), (least, greatest) = self.bounds, self.table.extremes()
+        (lower, upper), (least, greatest) = self.bounds, extremes(self.table.cells)
         # A scaler's output can miss its own range by a float32 rounding error.
         below = least < lower - 1e-6 * (np.abs(lower) + self.budget)
         above = greatest > upper + 1e-6 * (np.abs(upper) + self.budget)
@@ -210,12 +211,9 @@ class Rules:
 
     def _check_integers(self, not_numeric: np.ndarray) -> None:
         reject(self.table, not_numeric, "The threat's integer lists non-numeric {}.")
-        fractional = np.zeros_like(self._integer)
-        for column in np.flatnonzero(self._integer).tolist():
-            fractional[column] = (self.table.column(column) % 1 > 0).any()
         reject(
             self.table,
-            fractional,
+            self.table.fractional(self._integer),
             "The threat's integer lists {}, where X holds fractions. Round them, or "
             "apply the threat before any scaler.",
         )

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from .._labels import is_missing
-from .._table import Table, to_dense
+from .._table import Table
 from .columns import describe, find_column, find_columns, reject
 from .model import ThreatModel
 from .region import Switches
@@ -117,11 +117,8 @@ class Variables:
         mask = find_columns(table, keys, "one_hot")
         self._claim(table, mask, "one_hot")
         block = np.flatnonzero(mask)
-        cells = np.nan_to_num(to_dense(table.cells[:, block]))
-        if (
-            any(column in table.levels for column in block)
-            or not np.isin(cells, (0, 1)).all()
-            or (cells.sum(axis=1) > 1).any()
+        if any(column in table.levels for column in block) or not all(
+            map(_is_one_hot, table.batches(block))
         ):
             reject(
                 table,
@@ -130,7 +127,7 @@ class Variables:
                 "1 per row. Check the group, and do not scale it before the attack.",
             )
         if self._limit and len(block):
-            if (to_dense(table.cells[:, block]).sum(axis=1) == 0).any():
+            if any((cells.sum(axis=1) == 0).any() for cells in table.batches(block)):
                 warnings.warn(
                     "Some rows are all 0 in the one_hot group of "
                     f"{describe(table, mask)}, and no switch leaves or enters that "
@@ -149,3 +146,8 @@ class Variables:
             self._coordinates[group] = np.resize(block, width)
             self._can_enter[group, : len(block)] = can_enter
             self._can_leave[group, : len(block)] = can_leave
+
+
+def _is_one_hot(cells: np.ndarray) -> bool:
+    cells = np.nan_to_num(cells)
+    return bool(np.isin(cells, (0, 1)).all() and (cells.sum(axis=1) <= 1).all())

@@ -2,7 +2,8 @@
 
 from .embedding import Embedding, Layer
 from .fit import train
-from .inputs import Inputs, spread
+from .inputs import Inputs
 from .recipe import Recipe
+from .spread import spread
 
 __all__ = ["Embedding", "Inputs", "Layer", "Recipe", "spread", "train"]

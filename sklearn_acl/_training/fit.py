@@ -4,9 +4,8 @@ import warnings
 
 import numpy as np
 import torch
-from sklearn import config_context
 
-from .._validation import plain_autograd
+from .._devices import plain_autograd
 from .backbone import Backbone
 from .block_loss import BlockLoss
 from .embedding import Embedding
@@ -17,7 +16,7 @@ from .pair_loss import PairLoss
 from .positives import make_positives
 from .readout import class_readout
 from .recipe import Recipe
-from .teacher import spread_labels
+from .targets import class_targets
 
 _ROWS_PER_MEAN = 256
 
@@ -35,9 +34,11 @@ def train(
     `labels` are positions in `class_weights`, or -1 for an unlabelled row.
     """
     generator = torch.Generator().manual_seed(seed)
-    targets = _targets(inputs, labels, seed) if recipe.positives == "labels" else None
-    weights = np.ones(inputs.n_rows) if targets is None else targets @ class_weights
-    with plain_autograd(torch.device(recipe.device).type):
+    targets, weights = None, np.ones(inputs.n_rows)
+    if recipe.positives == "labels":
+        targets = class_targets(inputs, labels, seed, recipe.verbose)
+        weights = targets @ class_weights
+    with plain_autograd(recipe.device):
         backbone = Backbone(recipe, inputs.n_features, len(class_weights), generator)
         loss: BlockLoss | PairLoss
         if recipe.contrasts_classes and targets is not None:
@@ -58,18 +59,12 @@ def train(
     if isinstance(loss, BlockLoss):
         width = None if recipe.n_components == "auto" else recipe.n_components
         known = labels >= 0
+        embedded = embedded[known]  # frees the rest before the readout takes its copy
         weight, bias = class_readout(
-            embedded[known], labels[known], class_weights, loss.class_rule(), width
+            embedded, labels[known], class_weights, loss.class_rule(), width
         )
         embedding = embedding.with_readout((weight, bias * recipe.fit_intercept))
     return embedding, loss_curve
-
-
-def _targets(inputs: Inputs, labels: np.ndarray, seed: int) -> np.ndarray:
-    if (labels < 0).any():
-        with config_context(transform_output="default"):
-            return spread_labels(inputs.geometry(), labels, seed)
-    return np.eye(labels.max() + 1)[labels]
 
 
 def _block_loss(
@@ -101,9 +96,7 @@ def _pair_loss(
     generator: torch.Generator,
 ) -> PairLoss:
     labels = None if targets is None else targets.argmax(axis=1)
-    positives = make_positives(
-        recipe.positives, inputs, labels, np.random.default_rng(seed)
-    )
+    positives = make_positives(recipe, inputs, labels, seed)
     return PairLoss(recipe, positives, labels, generator)
 
 

@@ -4,16 +4,16 @@ import numpy as np
 from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
 
-N_NEIGHBORS = 20
-MAX_CANDIDATES = 10_000  # neighbours come from this many rows, so cost grows linearly
+_N_NEIGHBORS = 20
 
 
 def neighbor_graph(X: np.ndarray, seed: int) -> sparse.csr_array:
     """Link each row to its neighbours, in a symmetrically normalised matrix."""
     n_rows = len(X)
-    candidates = np.random.default_rng(seed).permutation(n_rows)[:MAX_CANDIDATES]
+    # Shuffled, so that ties between equal rows do not follow the table's order.
+    candidates = np.random.default_rng(seed).permutation(n_rows)
     # Twenty links would tie a tiny table into one clump.
-    k = min(N_NEIGHBORS, int(np.sqrt(n_rows)))
+    k = min(_N_NEIGHBORS, int(np.sqrt(n_rows)))
     search = NearestNeighbors(n_neighbors=k + 1, algorithm="brute").fit(X[candidates])
     distances, nearest = search.kneighbors(X)
     # Each row has its own length scale, so dense and sparse regions link alike.

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import sparse
-from sklearn.preprocessing import StandardScaler
 
 from .._lowering import (
     TOLERANCE,
@@ -16,20 +15,14 @@ from .._lowering import (
     check_network,
     lower,
 )
-from .._table import to_dense
+from .._table import extremes, to_dense
 from .._threat import Region, Rules
 from .embedding import Layer
+from .recipe import Recipe
+from .spread import spread
 
 # Scaling up a nearly constant column, or a rare level, would only amplify the attacker.
 _MIN_SPREAD_IN_BUDGETS = 4.0
-
-
-def spread(X: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Return the mean and standard deviation of each column, ignoring gaps."""
-    with np.errstate(invalid="ignore", divide="ignore"):  # a column of gaps alone
-        scaler = StandardScaler(with_mean=False).fit(X)
-    is_constant = (scaler.scale_ == 1) & ~np.isclose(scaler.var_, 1)
-    return scaler.mean_, np.where(is_constant, 0, np.nan_to_num(scaler.scale_))
 
 
 class Inputs:
@@ -42,16 +35,11 @@ class Inputs:
     preprocessor : fitted transformer or None
     features : ndarray or sparse matrix
         The preprocessor's output on those rows.
+    recipe : Recipe
     """
 
     def __init__(
-        self,
-        rules: Rules,
-        preprocessor: Any,
-        features: Any,
-        *,
-        standardize: bool,
-        center: bool,
+        self, rules: Rules, preprocessor: Any, features: Any, recipe: Recipe
     ) -> None:
         self.rules, self.preprocessor = rules, preprocessor
         self.n_rows, self.n_features = features.shape
@@ -66,17 +54,19 @@ class Inputs:
         if preprocessor is not None:
             self._check(columns)
         self.mean, self.scale = np.zeros(self.n_features), np.ones(self.n_features)
-        if standardize:
+        if recipe.standardize:
             mean, deviation = spread(features)
             floor = np.maximum(_MIN_SPREAD_IN_BUDGETS * columns.reach(), columns.jump())
             scale = np.maximum(deviation, floor)
             self.scale = np.where(scale > 0, scale, 1)
-            self.mean = mean if center else self.mean
+            self.mean = mean if recipe.fit_intercept else self.mean
         self._front = columns.rescale(1 / self.scale, -self.mean / self.scale).compile()
         # Noise must not take a column out of the domain of a log1p.
-        self._limits = rules.bounds if self._front.is_linear else rules.table.extremes()
+        self._limits = (
+            rules.bounds if self._front.is_linear else extremes(rules.table.cells)
+        )
 
-    def clean(self, rows: Any = slice(None)) -> np.ndarray:
+    def clean(self, rows: np.ndarray) -> np.ndarray:
         return self._standardize(self.features[rows])
 
     def of(self, X: Any) -> np.ndarray:
@@ -85,11 +75,12 @@ class Inputs:
             X if self.preprocessor is None else self.preprocessor.transform(X)
         )
 
-    def geometry(self) -> Any:
-        """Return all rows at their standardised distances, sparse if they came so."""
+    def geometry(self, rows: np.ndarray) -> Any:
+        """Return rows at their standardised distances, sparse if they came so."""
         if sparse.issparse(self.features):
-            return sparse.csr_matrix(self.features @ sparse.diags(1 / self.scale))
-        return self.clean()
+            features = self.features[rows].astype(np.float64)
+            return sparse.csr_matrix(features @ sparse.diags(1 / self.scale))
+        return self.clean(rows)
 
     def attackable(
         self,

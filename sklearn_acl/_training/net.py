@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 from skorch import NeuralNet
-from skorch.callbacks import EarlyStopping, LRScheduler
+from skorch.callbacks import Callback, EarlyStopping, LRScheduler
 from torch import Tensor
 
+from .._progress import Progress, progress_bar
 from .backbone import Backbone
 from .muon import Muon
 from .objective import Objective
@@ -64,6 +65,17 @@ class ContrastiveNet(NeuralNet):
             raise
 
 
+class ShowUpdates(Callback):
+    """One bar for the whole fit; skorch's own would start afresh in each epoch."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.progress = progress
+
+    def on_batch_end(self, net: NeuralNet, **kwargs: Any) -> None:
+        loss = net.history[-1]["batches"][-1]["train_loss"]
+        self.progress.advance(note=f"epoch {len(net.history)}, loss {loss:.4f}")
+
+
 def _rate(update: int, n_updates: int) -> float:
     return one_cycle(progress_at(update, n_updates))
 
@@ -81,20 +93,21 @@ def optimize(
             "LambdaLR", step_every="batch", event_name=None, lr_lambda=rate
         )
         callbacks.append(("one_cycle", scheduler))
-    net = ContrastiveNet(
-        backbone,
-        criterion=objective,
-        optimizer=_SOLVERS[recipe.solver],
-        lr=recipe.learning_rate,
-        max_epochs=recipe.max_iter,
-        iterator_train=RowBatches,
-        iterator_train__n_batches=n_batches,
-        iterator_train__generator=generator,
-        train_split=None,
-        callbacks=callbacks,
-        device=recipe.device,
-        verbose=recipe.verbose,
-    ).fit(np.arange(n_rows))
+    with progress_bar("Training", objective.n_updates, recipe.verbose) as progress:
+        net = ContrastiveNet(
+            backbone,
+            criterion=objective,
+            optimizer=_SOLVERS[recipe.solver],
+            lr=recipe.learning_rate,
+            max_epochs=recipe.max_iter,
+            iterator_train=RowBatches,
+            iterator_train__n_batches=n_batches,
+            iterator_train__generator=generator,
+            train_split=None,
+            callbacks=[*callbacks, ShowUpdates(progress)],
+            device=recipe.device,
+            verbose=0,
+        ).fit(np.arange(n_rows))
     if getattr(net, "interrupted_", False):
         raise KeyboardInterrupt
     return net.history[:, "train_loss"]

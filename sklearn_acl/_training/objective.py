@@ -18,7 +18,7 @@ from .pair_loss import PairLoss
 from .recipe import Recipe
 from .schedule import progress_at
 
-_MAX_CARRIED_CELLS = 2**27  # half a gigabyte; larger tables start at random
+_MAX_CARRIED_CELLS = 2**26  # a quarter of a gigabyte; larger tables start at random
 
 
 class Objective(nn.Module):

@@ -9,6 +9,8 @@ from sklearn.neighbors import NearestNeighbors
 
 from .._table import take_rows
 from .inputs import Inputs
+from .pools import pools
+from .recipe import Recipe
 
 Positives = Callable[[np.ndarray], np.ndarray]  # from row numbers to features
 
@@ -17,13 +19,16 @@ _CORRUPTED_SHARE = 0.3
 
 
 def make_positives(
-    kind: Any, inputs: Inputs, labels: np.ndarray | None, rng: np.random.Generator
+    recipe: Recipe, inputs: Inputs, labels: np.ndarray | None, seed: int
 ) -> Positives:
+    kind, rng = recipe.positives, np.random.default_rng(seed)
     if callable(kind):
         return _views(kind, inputs, rng)
     if kind == "labels" and labels is not None:
         return _same_class(labels, inputs, rng)
-    return _neighbors(inputs, rng) if kind == "neighbors" else _corruption(inputs, rng)
+    if kind == "neighbors":
+        return _one_of(_nearest(inputs, seed, recipe.verbose), inputs, rng)
+    return _corruption(inputs, rng)
 
 
 def _same_class(
@@ -39,11 +44,19 @@ def _same_class(
     return draw
 
 
-def _neighbors(inputs: Inputs, rng: np.random.Generator) -> Positives:
+def _nearest(inputs: Inputs, seed: int, verbose: int) -> np.ndarray:
+    """List each row's nearest others in its pool."""
     count = min(_N_NEIGHBORS, max(inputs.n_rows // 10, 1))
-    index = NearestNeighbors(n_neighbors=count).fit(inputs.geometry())
-    nearest = index.kneighbors(return_distance=False)
-    return lambda rows: inputs.clean(nearest[rows, rng.integers(count, size=len(rows))])
+    nearest = np.empty((inputs.n_rows, count), dtype=np.intp)
+    for pool in pools(np.arange(inputs.n_rows), seed, "Finding neighbours", verbose):
+        index = NearestNeighbors(n_neighbors=count).fit(inputs.geometry(pool))
+        nearest[pool] = pool[index.kneighbors(return_distance=False)]
+    return nearest
+
+
+def _one_of(choices: np.ndarray, inputs: Inputs, rng: np.random.Generator) -> Positives:
+    count = choices.shape[1]
+    return lambda rows: inputs.clean(choices[rows, rng.integers(count, size=len(rows))])
 
 
 def _corruption(inputs: Inputs, rng: np.random.Generator) -> Positives:
@@ -66,6 +79,8 @@ def _views(
 
     def draw(rows: np.ndarray) -> np.ndarray:
         batch = take_rows(inputs.rules.table.X, rows)
+        if inputs.preprocessor is None:
+            batch = batch.astype(np.float64)
         shape, result = batch.shape, view(batch, **options)
         if np.shape(result) != shape:
             raise ValueError(

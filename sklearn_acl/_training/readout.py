@@ -33,6 +33,7 @@ def class_readout(
     """
     keys, offsets = rule
     centre = embedded.mean(axis=0)
+    centred = embedded - centre
     contrasts = helmert(len(keys))  # adding a constant to every logit changes nothing
     rank = min(len(contrasts), embedded.shape[1])
     for shrinkage in _SHRINKAGES:
@@ -41,7 +42,7 @@ def class_readout(
         )
         errors *= class_weights[labels, None]
         to_logits = shrinkage * contrasts @ keys
-        pull = contrasts @ errors.T @ (embedded - centre) @ to_logits.T
+        pull = contrasts @ errors.T @ centred @ to_logits.T
         strengths, directions = _leading(pull, rank)
         floor = _MIN_EIGENVALUE * np.abs(strengths).mean() + 1e-12
         if strengths.min() >= floor:
@@ -50,9 +51,7 @@ def class_readout(
     if len(keys) == 2:  # one weight vector serves both classes, at twice the penalty
         weight *= np.sqrt(2)
     if n_components is not None and n_components > rank:
-        weight = np.vstack(
-            [weight, _spare(embedded - centre, weight, n_components - rank)]
-        )
+        weight = np.vstack([weight, _spare(centred, weight, n_components - rank)])
     return weight, -weight @ centre
 
 
@@ -66,7 +65,8 @@ def _leading(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
 def _spare(centred: np.ndarray, weight: np.ndarray, count: int) -> np.ndarray:
     """Return the main directions that the rule ignores, too faint to sway a head."""
     ignored = np.eye(centred.shape[1]) - np.linalg.pinv(weight) @ weight
-    variances, directions = _leading(np.cov(centred @ ignored, rowvar=False), count)
+    covariance = centred.T @ centred / (len(centred) - 1)
+    variances, directions = _leading(ignored @ covariance @ ignored, count)
     faintest = (centred @ weight.T).std(axis=0).min()
     return (
         directions.T @ ignored * _SPARE_SCALE * faintest / np.sqrt(variances[0] + 1e-12)

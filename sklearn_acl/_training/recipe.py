@@ -5,7 +5,9 @@ from typing import Any
 
 import torch
 
-from .._validation import check_count, check_number, check_option
+from .._devices import choose_device
+from .._memory import check_fits
+from .._validation import check_count, check_number, check_option, check_verbose
 
 _UPDATES = 1000
 _MAX_EPOCHS = 100
@@ -37,11 +39,12 @@ class Recipe:
     learning_rate: float
     schedule: str
     callbacks: Any
-    device: Any
+    device: torch.device
     verbose: int
 
     @classmethod
     def from_params(cls, params: dict[str, Any]) -> "Recipe":
+        params = {**params, "device": choose_device(params["device"])}
         return cls(**{field.name: params[field.name] for field in fields(cls)})
 
     def __post_init__(self) -> None:
@@ -65,6 +68,24 @@ class Recipe:
             return recipe._decide(solver="adam", noise=0.0, l1_lambda=1e-4)
         l1_lambda = 0.4 * (n_features / n_classes) ** 0.5 / n_rows
         return recipe._decide(solver="muon", noise=_NOISE, l1_lambda=l1_lambda)
+
+    def check_size(self, n_rows: int, n_features: int, n_classes: int) -> None:
+        """Refuse a fit that needs a huge dense matrix, before any work is done."""
+        check_fits(
+            ((*self.hidden_widths, self.width(n_classes))[0], n_features),
+            "The first layer",
+            "Lower its width (hidden_layer_sizes, or n_components for the linear "
+            "backbone) or the number of columns.",
+        )
+        size = -(-n_rows // self.n_batches(n_rows))
+        n_keys = n_classes if self.contrasts_classes else size
+        check_fits((size, max(n_features, n_keys)), "A batch", "Lower batch_size.")
+        if self.positives == "labels":
+            check_fits(
+                (n_rows, n_classes),
+                "The rows' class probabilities",
+                'Lower the number of classes or rows, or use positives="neighbors".',
+            )
 
     def width(self, n_classes: int) -> int:
         """Return the width of the embedding, which a readout may then narrow."""
@@ -134,13 +155,6 @@ class Recipe:
         check_number(self.learning_rate, "learning_rate", positive=True)
         check_option(self.solver, "solver", ("auto", "muon", "adam"))
         check_option(self.schedule, "schedule", ("one_cycle", "constant"))
-        if not isinstance(self.verbose, bool):
-            check_count(self.verbose, "verbose", minimum=0)
+        check_verbose(self.verbose)
         if not isinstance(self.callbacks, list | tuple | None):
             raise ValueError(f"callbacks must be a list; got {self.callbacks!r}.")
-        try:
-            torch.empty(0, device=self.device)
-        except (RuntimeError, AssertionError, TypeError) as error:
-            raise ValueError(
-                f'device={self.device!r} is not available ({error}). Use device="cpu".'
-            ) from error

@@ -21,10 +21,10 @@ from sklearn.linear_model import LogisticRegression
 
 from .graph import diffuse, neighbor_graph, to_shares
 
-MAX_COMPONENTS = 40
-MAX_DENSE_CELLS = 2**24
-N_REVISIONS = 2
-TEMPERATURE = 2.5  # the voters overlap, so their plain product is overconfident
+_MAX_COMPONENTS = 40
+_MAX_DENSE_CELLS = 2**24
+_N_REVISIONS = 2
+_TEMPERATURE = 2.5  # the voters overlap, so their plain product is overconfident
 
 
 def spread_labels(X: Any, labels: np.ndarray, seed: int) -> np.ndarray:
@@ -36,9 +36,6 @@ def spread_labels(X: Any, labels: np.ndarray, seed: int) -> np.ndarray:
     """
     labeled = labels >= 0
     known = (labels[:, None] == np.arange(labels.max() + 1)).astype(np.float64)
-    if labeled.all() or known.shape[1] == 1:
-        return to_shares(known)
-
     X = _densify(X, seed)
     # Ranks tame heavy tails, which would otherwise decide who is whose neighbour.
     values, ranks = _compress(X, seed), _compress(rankdata(X, axis=0), seed)
@@ -52,16 +49,16 @@ def spread_labels(X: Any, labels: np.ndarray, seed: int) -> np.ndarray:
         + _log(trees)
         + 0.3 * _log(_predict(LogisticRegression(C=3), values, labels))
     )
-    guesses = consensus = _match(softmax(votes / TEMPERATURE, axis=1), priors)
+    guesses = consensus = _match(softmax(votes / _TEMPERATURE, axis=1), priors)
 
-    for _ in range(N_REVISIONS):
+    for _ in range(_N_REVISIONS):
         sharp = np.where(labeled[:, None], known, to_shares(guesses**5))
         votes = (
             1.25 * _log(consensus)
             + _log(diffuse(rank_graph, sharp, reach=0.8, steps=5), doubt=0.1)
             + _gaussian_votes(ranks, sharp)
         )
-        guesses = softmax(votes / TEMPERATURE, axis=1)
+        guesses = softmax(votes / _TEMPERATURE, axis=1)
     return np.where(labeled[:, None], known, _match(guesses, priors))
 
 
@@ -69,7 +66,7 @@ def _densify(X: Any, seed: int) -> np.ndarray:
     """Make sparse rows dense, through their leading directions if they are large."""
     if not sparse.issparse(X):
         return np.asarray(X)
-    if X.shape[0] * X.shape[1] <= MAX_DENSE_CELLS or X.shape[1] <= 100:
+    if X.shape[0] * X.shape[1] <= _MAX_DENSE_CELLS or X.shape[1] <= 100:
         return X.toarray()
     return TruncatedSVD(100, random_state=seed).fit_transform(X)
 
@@ -81,9 +78,9 @@ def _compress(X: np.ndarray, seed: int) -> np.ndarray:
     if spread == 0:
         return X[:, :1]
     X /= spread
-    if X.shape[1] <= MAX_COMPONENTS:
+    if X.shape[1] <= _MAX_COMPONENTS:
         return X
-    return PCA(min(MAX_COMPONENTS, len(X)), random_state=seed).fit_transform(X)
+    return PCA(min(_MAX_COMPONENTS, len(X)), random_state=seed).fit_transform(X)
 
 
 def _predict(model: Any, X: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -1,0 +1,32 @@
+"""Where torch computes, and in which mode."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+CPU = torch.device("cpu")
+
+
+def choose_device(device: Any) -> torch.device:
+    """Return the device that a `device` parameter means on this machine."""
+    if isinstance(device, str) and device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        return torch.empty(0, device=torch.device(device)).device
+    except (RuntimeError, AssertionError, TypeError) as error:
+        raise ValueError(
+            f'device={device!r} is not available ({error}). Use "cpu" or "auto".'
+        ) from error
+
+
+@contextmanager
+def plain_autograd(device: torch.device = CPU) -> Iterator[None]:
+    """Undo a caller's `no_grad`, `inference_mode` or autocast for one block."""
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast(device.type, enabled=False),
+    ):
+        yield
