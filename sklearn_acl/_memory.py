@@ -1,22 +1,34 @@
 """Keep memory bounded: work in batches, and refuse what cannot be split."""
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from sklearn import get_config
 
 _CELLS_PER_BATCH = 2**23
 _CELLS_PER_MIB = 2**17  # of float64
 
 
-def batches(X: Any, min_width: int = 1) -> list[slice]:
-    """Split the rows of a dense or sparse matrix into runs of bounded size.
+def slices(n_items: int, cells_per_item: int) -> list[slice]:
+    """Split items into runs that hold a bounded number of cells."""
+    size = max(_CELLS_PER_BATCH // cells_per_item, 1)
+    return [slice(start, start + size) for start in range(0, n_items, size)]
 
-    `min_width` is the most columns that a row will come to have on its way.
-    """
+
+def batches(X: Any, min_width: int = 1) -> list[slice]:
+    """Split the rows of a matrix, which may grow to `min_width` columns on the way."""
     n_rows = X.shape[0]
-    width = max(X.size // n_rows, min_width)  # a sparse size counts stored cells
-    size = max(_CELLS_PER_BATCH // width, 1)
-    return [slice(start, start + size) for start in range(0, n_rows, size)]
+    return slices(n_rows, max(X.size // n_rows, min_width))  # sparse: the stored cells
+
+
+def read_floats(X: Any, rows: np.ndarray | slice) -> Any:
+    """Return some rows of a matrix as float64. Sparse ones stay sparse."""
+    return X[rows].astype(np.float64, copy=False)
+
+
+def map_batches(function: Callable[[Any], Any], X: Any) -> list[Any]:
+    return [function(read_floats(X, rows)) for rows in batches(X)]
 
 
 def check_fits(shape: tuple[int, int], what: str, advice: str) -> None:

@@ -10,7 +10,7 @@ import pytest
 from scipy import sparse
 
 from sklearn_acl import AdversarialContrastiveEncoder, ThreatModel
-from sklearn_acl.theory import _batches, _tuples, generalization_bound, risk_certificate
+from sklearn_acl.theory import _tuples, generalization_bound, risk_certificate
 from sklearn_acl.theory._ball import Ball
 from sklearn_acl.theory._confidence import bernstein, hoeffding
 from sklearn_acl.theory._losses import tuple_losses
@@ -188,7 +188,7 @@ def test_neither_dtype_nor_batch_size_changes_a_result(dtype, container, monkeyp
         return certificate.upper_bound, generalization_bound(encoder, rows).gap
 
     expected = results(X.astype(np.float64))
-    monkeypatch.setattr(_batches, "_CELLS_PER_BATCH", 20)
+    monkeypatch.setattr("sklearn_acl._memory._CELLS_PER_BATCH", 20)
     assert results(container(X)) == pytest.approx(expected, rel=1e-12)
 
 
@@ -197,7 +197,7 @@ def test_neither_dtype_nor_batch_size_changes_a_result(dtype, container, monkeyp
 def test_large_rows_are_read_a_batch_at_a_time(
     positives, storage, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(_batches, "_CELLS_PER_BATCH", 2**14)
+    monkeypatch.setattr("sklearn_acl._memory._CELLS_PER_BATCH", 2**14)
     monkeypatch.setattr(_tuples, "_MAX_LENDERS", 50)
     n_rows, n_columns = 3000, 500
     X = (np.random.default_rng(0).random((n_rows, n_columns)) < 0.01).astype(np.float32)

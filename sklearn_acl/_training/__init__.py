@@ -3,7 +3,18 @@
 from .embedding import Embedding, Layer
 from .fit import train
 from .inputs import Inputs
+from .positives import CORRUPTED_SHARE, checked_view, n_neighbors
 from .recipe import Recipe
 from .spread import spread
 
-__all__ = ["Embedding", "Inputs", "Layer", "Recipe", "spread", "train"]
+__all__ = [
+    "CORRUPTED_SHARE",
+    "Embedding",
+    "Inputs",
+    "Layer",
+    "Recipe",
+    "checked_view",
+    "n_neighbors",
+    "spread",
+    "train",
+]

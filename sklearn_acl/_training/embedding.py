@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._lowering import MIN_NORM
-from .._memory import batches
+from .._memory import batches, read_floats
 
 Layer = tuple[np.ndarray, np.ndarray]  # a weight of shape (outputs, inputs), and a bias
 
@@ -20,7 +20,7 @@ class Embedding(NamedTuple):
         widths = [len(bias) for _, bias in self.layers]
         embedded = np.empty((X.shape[0], widths[-1]))
         for rows in batches(X, max(widths)):
-            embedded[rows] = self._forward(X[rows].astype(np.float64, copy=False))
+            embedded[rows] = self._forward(read_floats(X, rows))
         return embedded
 
     def with_readout(self, readout: Layer) -> "Embedding":

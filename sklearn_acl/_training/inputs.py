@@ -15,6 +15,7 @@ from .._lowering import (
     check_network,
     lower,
 )
+from .._memory import read_floats
 from .._table import extremes, to_dense
 from .._threat import Region, Rules
 from .embedding import Layer
@@ -78,7 +79,7 @@ class Inputs:
     def geometry(self, rows: np.ndarray) -> Any:
         """Return rows at their standardised distances, sparse if they came so."""
         if sparse.issparse(self.features):
-            features = self.features[rows].astype(np.float64)
+            features = read_floats(self.features, rows)
             return sparse.csr_matrix(features @ sparse.diags(1 / self.scale))
         return self.clean(rows)
 

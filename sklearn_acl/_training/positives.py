@@ -15,7 +15,7 @@ from .recipe import Recipe
 Positives = Callable[[np.ndarray], np.ndarray]  # from row numbers to features
 
 _N_NEIGHBORS = 10
-_CORRUPTED_SHARE = 0.3
+CORRUPTED_SHARE = 0.3
 
 
 def make_positives(
@@ -23,12 +23,34 @@ def make_positives(
 ) -> Positives:
     kind, rng = recipe.positives, np.random.default_rng(seed)
     if callable(kind):
-        return _views(kind, inputs, rng)
+        return _views(checked_view(kind, rng), inputs)
     if kind == "labels" and labels is not None:
         return _same_class(labels, inputs, rng)
     if kind == "neighbors":
         return _one_of(_nearest(inputs, seed, recipe.verbose), inputs, rng)
     return _corruption(inputs, rng)
+
+
+def n_neighbors(n_rows: int) -> int:
+    return min(_N_NEIGHBORS, max(n_rows // 10, 1))
+
+
+def checked_view(
+    positives: Callable[..., Any], rng: np.random.Generator
+) -> Callable[[Any], Any]:
+    """Wrap a user's `positives` callable, which gets `rng` if it asks for it."""
+    options = {"rng": rng} if "rng" in inspect.signature(positives).parameters else {}
+
+    def view(batch: Any) -> Any:
+        shape, result = batch.shape, positives(batch, **options)
+        if np.shape(result) != shape:
+            raise ValueError(
+                f"The positives callable got a batch of shape {shape} and returned "
+                f"shape {np.shape(result)}. It must return one view of each row."
+            )
+        return result
+
+    return view
 
 
 def _same_class(
@@ -46,7 +68,7 @@ def _same_class(
 
 def _nearest(inputs: Inputs, seed: int, verbose: int) -> np.ndarray:
     """List each row's nearest others in its pool."""
-    count = min(_N_NEIGHBORS, max(inputs.n_rows // 10, 1))
+    count = n_neighbors(inputs.n_rows)
     nearest = np.empty((inputs.n_rows, count), dtype=np.intp)
     for pool in pools(np.arange(inputs.n_rows), seed, "Finding neighbours", verbose):
         index = NearestNeighbors(n_neighbors=count).fit(inputs.geometry(pool))
@@ -67,27 +89,17 @@ def _corruption(inputs: Inputs, rng: np.random.Generator) -> Positives:
         others = rng.permuted(
             inputs.clean(rng.integers(inputs.n_rows, size=len(rows))), axis=0
         )
-        return np.where(rng.random(own.shape) < _CORRUPTED_SHARE, others, own)
+        return np.where(rng.random(own.shape) < CORRUPTED_SHARE, others, own)
 
     return draw
 
 
-def _views(
-    view: Callable[..., Any], inputs: Inputs, rng: np.random.Generator
-) -> Positives:
-    options = {"rng": rng} if "rng" in inspect.signature(view).parameters else {}
-
+def _views(view: Callable[[Any], Any], inputs: Inputs) -> Positives:
     def draw(rows: np.ndarray) -> np.ndarray:
         batch = take_rows(inputs.rules.table.X, rows)
         if inputs.preprocessor is None:
             batch = batch.astype(np.float64)
-        shape, result = batch.shape, view(batch, **options)
-        if np.shape(result) != shape:
-            raise ValueError(
-                f"The positives callable got a batch of shape {shape} and returned "
-                f"shape {np.shape(result)}. It must return one view of each row."
-            )
-        features = inputs.of(result)
+        features = inputs.of(view(batch))
         if not np.isfinite(features).all():
             raise ValueError("The positives callable must not return NaN or infinity.")
         return features

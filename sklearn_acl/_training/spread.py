@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.preprocessing import StandardScaler
 
-from .._memory import batches
+from .._memory import map_batches
 from .._table import extremes
 
 _ROUNDING = 1e-15
@@ -14,8 +14,7 @@ _ROUNDING = 1e-15
 def spread(X: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean and standard deviation of each column, ignoring gaps."""
     # Not partial_fit, which loses a column for good if one batch has only gaps there.
-    parts = [_moments(X[rows]) for rows in batches(X)]
-    counts, means, variances = np.stack(parts, axis=1)
+    counts, means, variances = np.stack(map_batches(_moments, X), axis=1)
     shares = counts / counts.sum(axis=0).clip(min=1)
     mean = (shares * means).sum(axis=0)
     variance = (shares * (variances + (means - mean) ** 2)).sum(axis=0)
@@ -26,6 +25,6 @@ def spread(X: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def _moments(X: Any) -> np.ndarray:
     with np.errstate(invalid="ignore", divide="ignore"):  # a column of gaps alone
-        scaler = StandardScaler(with_mean=False).fit(X.astype(np.float64, copy=False))
+        scaler = StandardScaler(with_mean=False).fit(X)
     moments = np.broadcast_arrays(scaler.n_samples_seen_, scaler.mean_, scaler.var_)
     return np.nan_to_num(moments)

@@ -6,10 +6,10 @@ from sklearn.utils.extmath import row_norms
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._estimators import AdversarialContrastiveEncoder
+from .._memory import map_batches
 from .._threat import ThreatModel
 from .._validation import check_count, check_number
 from ._ball import Ball
-from ._batches import map_rows
 
 
 def check_encoder(encoder: Any) -> None:
@@ -71,7 +71,7 @@ def check_delta(delta: float) -> None:
 
 
 def longest_row(X: Any) -> float:
-    return float(map_rows(row_norms, X).max())
+    return float(max(map_batches(lambda rows: row_norms(rows).max(), X)))
 
 
 def check_max_norm(max_norm: float, X: Any, kind: str = "row") -> None:

@@ -5,8 +5,6 @@ from math import sqrt
 
 import numpy as np
 
-_DUAL_NORMS = {np.inf: 1, 2: 2, 1: np.inf}
-
 
 @dataclass(frozen=True)
 class Ball:
@@ -29,10 +27,6 @@ class Ball:
         """B_ε, the greatest Euclidean length of a perturbation."""
         is_box = self.norm == np.inf
         return float(np.linalg.norm(self.budget) if is_box else self.budget.max())
-
-    def support(self, slopes: np.ndarray) -> np.ndarray:
-        """Return the maximum of slope · θ, for each slope along the last axis."""
-        return np.linalg.norm(slopes * self.budget, _DUAL_NORMS[self.norm], axis=-1)
 
     def radius_after(self, weight: np.ndarray) -> float:
         """Bound ‖Wθ‖₂. Uneven budgets can favour either of the two products."""

@@ -10,6 +10,7 @@ from sklearn.utils import check_array, check_consistent_length
 
 from .._estimators import AdversarialContrastiveEncoder
 from .._labels import split_labels
+from .._memory import map_batches
 from .._validation import check_number, check_option, draw_seed
 from ._arguments import (
     attack_obstacles,
@@ -22,7 +23,6 @@ from ._arguments import (
     read_rows,
     refuse,
 )
-from ._batches import map_rows
 from ._confidence import INEQUALITIES
 from ._losses import loss_at, tuple_losses
 from ._margins import Margins
@@ -252,5 +252,6 @@ def _warn_if_seen(encoder: AdversarialContrastiveEncoder, X: Any) -> None:
 
 def _fingerprints(X: Any, direction: np.ndarray) -> np.ndarray:
     """Drop the last bits of each product, which depend on the order of its sum."""
-    mantissas, exponents = np.frexp(map_rows(lambda rows: rows @ direction, X))
+    projections = np.concatenate(map_batches(lambda rows: rows @ direction, X))
+    mantissas, exponents = np.frexp(projections)
     return np.ldexp(mantissas.round(12), exponents)

@@ -5,12 +5,14 @@ from functools import cached_property
 from math import prod
 
 import numpy as np
+import torch
 
-from .._lowering import MIN_NORM
+from .._certificates import Relaxation
+from .._lowering import MIN_NORM, Activation, Affine, Response
+from .._memory import slices
+from .._threat import NORMS, Region
 from .._training import Embedding, Layer
 from ._ball import Ball, spectral_norm
-from ._batches import batches
-from ._envelope import Envelope
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Margins:
 
         They are exact for plain products of a linear map.
         """
-        parts = batches(len(tuples), self._cells_per_tuple(tuples.shape[1]))
+        parts = slices(len(tuples), self._cells_per_tuple(tuples.shape[1]))
         return np.vstack([self._lowest(tuples[part]) for part in parts])
 
     def floor(self, max_norm: float) -> float:
@@ -48,36 +50,49 @@ class Margins:
         return Embedding(self.layers, normalize=False)(X)
 
     def _cells_per_tuple(self, n_members: int) -> int:
-        """Beyond the first layer, each anchor has an envelope of its own."""
         widths = [len(weight) for weight, _ in self.layers]
-        n_vectors = n_members + max(widths[:-1], default=0)
-        return n_vectors * (len(self.ball.budget) + sum(widths))
+        return n_members * (len(self.ball.budget) + sum(widths)) + widths[-1] ** 2
+
+    def _relax(self, anchors: np.ndarray) -> Relaxation:
+        (weight, bias), *rest = self.layers
+        layers: list[torch.nn.Module] = []
+        for layer in rest:
+            layers += [Activation("relu", layer[0].shape[1]), Affine(*layer)]
+        base, slopes = anchors @ weight.T + bias, weight * self.ball.budget
+        ones = torch.ones(anchors.shape, dtype=torch.float64)
+        return Relaxation(
+            Response(torch.tensor(base), torch.tensor(slopes), layers),
+            Region(NORMS[self.ball.norm], -ones, ones),
+        )
 
     def _lowest(self, tuples: np.ndarray) -> np.ndarray:
         rows = tuples.reshape(-1, tuples.shape[2])
         embedded = self._embed(rows).reshape(*tuples.shape[:2], -1)
         anchors, others = embedded[:, :1], embedded[:, 1:]
-        envelope = Envelope.around(tuples[:, 0], self.layers, self.ball)
+        relaxation = self._relax(tuples[:, 0])
         if self.temperature is None:
-            return self._lowest_product(anchors, envelope, _gaps(others))
-        lowest = self._lowest_cosine(anchors, envelope, _gaps(_unit(others)))
+            return self._lowest_product(anchors, relaxation, _gaps(others))
+        lowest = self._lowest_cosine(anchors, relaxation, _gaps(_unit(others)))
         return lowest / self.temperature
 
     def _lowest_product(
-        self, anchors: np.ndarray, envelope: Envelope, gaps: np.ndarray
+        self, anchors: np.ndarray, relaxation: Relaxation, gaps: np.ndarray
     ) -> np.ndarray:
-        """The envelope is usually the tighter bound, but not for a large ε."""
+        """The relaxation is usually the tighter bound, but not for a large ε."""
         by_drift = (anchors * gaps).sum(axis=2) - self._drift * _lengths(gaps)
-        return np.maximum(by_drift, envelope.lowest(gaps))
+        return np.maximum(by_drift, _lowest_along(relaxation, gaps))
 
     def _lowest_cosine(
-        self, anchors: np.ndarray, envelope: Envelope, gaps: np.ndarray
+        self, anchors: np.ndarray, relaxation: Relaxation, gaps: np.ndarray
     ) -> np.ndarray:
         """Divide the lowest product by the anchor's least favourable length."""
-        shortest = self._lowest_product(anchors, envelope, _unit(anchors))
-        corner = np.abs(envelope.center) + envelope.half_widths()
+        shortest = self._lowest_product(anchors, relaxation, _unit(anchors))
+        axes = np.tile(np.eye(anchors.shape[2]), (len(anchors), 1, 1))
+        corner = -np.minimum(
+            _lowest_along(relaxation, axes), _lowest_along(relaxation, -axes)
+        )
         longest = np.minimum(_lengths(corner[:, None]), _lengths(anchors) + self._drift)
-        product = self._lowest_product(anchors, envelope, gaps)
+        product = self._lowest_product(anchors, relaxation, gaps)
         length = np.where(product > 0, longest, shortest).clip(min=MIN_NORM)
         return np.maximum(product / length, self._lowest_in_cone(anchors, gaps))
 
@@ -89,6 +104,14 @@ class Margins:
         turn = np.where(length - self._drift > MIN_NORM, np.arcsin(sine), np.pi)
         angle = np.arccos((_unit(anchors) * _unit(gaps)).sum(axis=2).clip(-1, 1))
         return _lengths(gaps) * np.cos((angle + turn).clip(max=np.pi))
+
+
+def _lowest_along(relaxation: Relaxation, directions: np.ndarray) -> np.ndarray:
+    """Bound each anchor's products with its directions, of shape (n, k, width)."""
+    n, k, _ = directions.shape
+    rows = torch.arange(n).repeat_interleave(k)
+    bounds = relaxation.lowest(rows, torch.tensor(directions).flatten(0, 1))
+    return bounds.view(n, k).numpy()
 
 
 def _gaps(others: np.ndarray) -> np.ndarray:

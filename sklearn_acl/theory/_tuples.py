@@ -1,6 +1,5 @@
 """Deal held-out rows into independent tuples: an anchor, a positive and k negatives."""
 
-import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,14 +9,12 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_array
 
+from .._memory import read_floats, slices
 from .._table import to_dense
-from ._batches import batches, read
+from .._training import CORRUPTED_SHARE, checked_view, n_neighbors
 
 View = Callable[[Any], Any]  # from rows to a positive for each
 
-# These two follow the positives of training.
-_N_NEIGHBORS = 10
-_CORRUPTED_SHARE = 0.3
 # Lenders stay in memory, and each view may search them all.
 _MAX_LENDERS = 10_000
 
@@ -36,9 +33,9 @@ class Tuples:
     def batches(self) -> Iterator[np.ndarray]:
         """Yield the tuples' rows, dense, in arrays of shape (n, k + 2, n_features)."""
         n_tuples, n_members = self.members.shape
-        for batch in batches(n_tuples, n_members * self.X.shape[1]):
+        for batch in slices(n_tuples, n_members * self.X.shape[1]):
             members = self.members[batch].T
-            others = read(self.X, members[1:].ravel())
+            others = read_floats(self.X, members[1:].ravel())
             others = others if self.view is None else self.view(others)
             rows = np.vstack([to_dense(self.X[members[0]]), to_dense(others)])
             yield rows.reshape(*members.shape, -1).swapaxes(0, 1)
@@ -88,7 +85,7 @@ def tuples_by_view(
         # Positives borrow from other rows. If those were anchors too, the tuples
         # would depend on each other, so a third of the rows serve as lenders alone.
         cut = min(-(-len(rows) // 3), _MAX_LENDERS)
-        pool, rows = read(X, rows[:cut]), rows[cut:]
+        pool, rows = read_floats(X, rows[:cut]), rows[cut:]
         is_near = positives == "neighbors"
         view = _neighbor(pool, standardize, rng) if is_near else _corrupt(pool, rng)
     n = len(rows) // (k + 1)
@@ -97,24 +94,13 @@ def tuples_by_view(
 
 
 def _call(positives: Callable[..., Any], rng: np.random.Generator) -> View:
-    options = {"rng": rng} if "rng" in inspect.signature(positives).parameters else {}
-
-    def view(X: Any) -> Any:
-        result = positives(X, **options)
-        result = check_array(result, accept_sparse="csr", input_name="(positives)")
-        if result.shape != X.shape:
-            raise ValueError(
-                f"The positives callable got rows of shape {X.shape} and returned "
-                f"shape {result.shape}. It must return one view of each row."
-            )
-        return result
-
-    return view
+    view = checked_view(positives, rng)
+    return lambda X: check_array(view(X), accept_sparse="csr", input_name="(positives)")
 
 
 def _neighbor(pool: Any, standardize: bool, rng: np.random.Generator) -> View:
     scaler = StandardScaler(with_mean=False, with_std=standardize).fit(pool)
-    count = min(_N_NEIGHBORS, max(pool.shape[0] // 10, 1))
+    count = n_neighbors(pool.shape[0])
     search = NearestNeighbors(n_neighbors=count).fit(scaler.transform(pool))
 
     def view(X: Any) -> Any:
@@ -127,7 +113,7 @@ def _neighbor(pool: Any, standardize: bool, rng: np.random.Generator) -> View:
 def _corrupt(pool: Any, rng: np.random.Generator) -> View:
     def view(X: Any) -> np.ndarray:
         lenders = rng.integers(pool.shape[0], size=X.shape)
-        rows, columns = np.nonzero(rng.random(X.shape) < _CORRUPTED_SHARE)
+        rows, columns = np.nonzero(rng.random(X.shape) < CORRUPTED_SHARE)
         X = to_dense(X)
         X[rows, columns] = to_dense(pool[lenders[rows, columns], columns]).ravel()
         return X
