@@ -1,10 +1,11 @@
 """Keep memory bounded: work in batches, and refuse what cannot be split."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
-from sklearn import get_config
+from sklearn import config_context, get_config
 
 _CELLS_PER_BATCH = 2**23
 _CELLS_PER_MIB = 2**17  # of float64
@@ -29,6 +30,11 @@ def read_floats(X: Any, rows: np.ndarray | slice) -> Any:
 
 def map_batches(function: Callable[[Any], Any], X: Any) -> list[Any]:
     return [function(read_floats(X, rows)) for rows in batches(X)]
+
+
+def small_chunks() -> AbstractContextManager[None]:
+    """Hold scikit-learn's distance matrices, by default of 1 GiB, to one batch."""
+    return config_context(working_memory=_CELLS_PER_BATCH / _CELLS_PER_MIB)
 
 
 def check_fits(shape: tuple[int, int], what: str, advice: str) -> None:

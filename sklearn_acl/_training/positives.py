@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
+from .._memory import small_chunks
 from .._table import take_rows
 from .inputs import Inputs
 from .pools import pools
@@ -72,7 +73,8 @@ def _nearest(inputs: Inputs, seed: int, verbose: int) -> np.ndarray:
     nearest = np.empty((inputs.n_rows, count), dtype=np.intp)
     for pool in pools(np.arange(inputs.n_rows), seed, "Finding neighbours", verbose):
         index = NearestNeighbors(n_neighbors=count).fit(inputs.geometry(pool))
-        nearest[pool] = pool[index.kneighbors(return_distance=False)]
+        with small_chunks():
+            nearest[pool] = pool[index.kneighbors(return_distance=False)]
     return nearest
 
 

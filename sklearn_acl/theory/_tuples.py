@@ -9,7 +9,7 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_array
 
-from .._memory import read_floats, slices
+from .._memory import read_floats, slices, small_chunks
 from .._table import to_dense
 from .._training import CORRUPTED_SHARE, checked_view, n_neighbors
 
@@ -104,7 +104,8 @@ def _neighbor(pool: Any, standardize: bool, rng: np.random.Generator) -> View:
     search = NearestNeighbors(n_neighbors=count).fit(scaler.transform(pool))
 
     def view(X: Any) -> Any:
-        nearest = search.kneighbors(scaler.transform(X), return_distance=False)
+        with small_chunks():
+            nearest = search.kneighbors(scaler.transform(X), return_distance=False)
         return pool[rng.permuted(nearest, axis=1)[:, 0]]
 
     return view
