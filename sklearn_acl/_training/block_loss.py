@@ -44,7 +44,7 @@ class BlockLoss:
         generator: torch.Generator,
     ) -> None:
         self.n_negatives, self.generator = recipe.n_negatives, generator
-        self.targets = torch.tensor(targets).to(means)
+        self.targets = torch.as_tensor(targets).to(means)
         self.log_priors = torch.tensor(np.log(priors)).to(means)
         self.means = means
 

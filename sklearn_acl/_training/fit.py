@@ -58,10 +58,9 @@ def train(
     _check_result(embedded)
     if isinstance(loss, BlockLoss):
         width = None if recipe.n_components == "auto" else recipe.n_components
-        known = labels >= 0
-        embedded = embedded[known]  # frees the rest before the readout takes its copy
+        known = labels >= 0 if labels.min() < 0 else slice(None)  # a view, if it can be
         weight, bias = class_readout(
-            embedded, labels[known], class_weights, loss.class_rule(), width
+            embedded[known], labels[known], class_weights, loss.class_rule(), width
         )
         embedding = embedding.with_readout((weight, bias * recipe.fit_intercept))
     return embedding, loss_curve
@@ -76,14 +75,14 @@ def _block_loss(
     generator: torch.Generator,
 ) -> BlockLoss:
     mass = (targets.sum(axis=0) * class_weights).clip(min=1e-6)
-    typical = np.argsort(-targets, axis=0, kind="stable")[:_ROWS_PER_MEAN]
     means = []
     with torch.no_grad():
-        for label, rows in enumerate(typical.T):
+        for column in targets.T:
+            rows = np.argsort(-column, kind="stable")[:_ROWS_PER_MEAN]
             embedded = backbone(
                 torch.as_tensor(inputs.clean(rows), device=recipe.device)
             )
-            shares = torch.as_tensor(targets[rows, label]).to(embedded)
+            shares = torch.as_tensor(column[rows]).to(embedded)
             means.append(shares @ embedded / shares.sum())
     return BlockLoss(recipe, targets, mass / mass.sum(), torch.stack(means), generator)
 
@@ -101,9 +100,10 @@ def _pair_loss(
 
 
 def _check_result(embedded: np.ndarray) -> None:
-    if not np.isfinite(embedded).all():
+    size = max(embedded.max(), -embedded.min())
+    if not np.isfinite(size):
         raise ValueError("Training diverged in its last update. Lower learning_rate.")
-    if embedded.std(axis=0).max() < 1e-2 * max(np.abs(embedded).max(), 0.1):
+    if max(column.std() for column in embedded.T) < 1e-2 * max(size, 0.1):
         warnings.warn(
             "The embedding has collapsed: every row maps to almost the same point. "
             "Lower l1_lambda, epsilon or learning_rate, or raise n_components.",

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.linalg import helmert
 from scipy.special import softmax
 
+from .._memory import batches
 from .embedding import Layer
 
 _SHRINKAGES = (1.0, 0.8, 0.65)
@@ -33,17 +34,13 @@ def class_readout(
     """
     keys, offsets = rule
     centre = embedded.mean(axis=0)
-    centred = embedded - centre
     contrasts = helmert(len(keys))  # adding a constant to every logit changes nothing
     rank = min(len(contrasts), embedded.shape[1])
     for shrinkage in _SHRINKAGES:
-        errors = np.eye(len(keys))[labels] - softmax(
-            shrinkage * (embedded @ keys.T + offsets), axis=1
-        )
-        errors *= class_weights[labels, None]
+        timid_rule = shrinkage * keys, shrinkage * offsets
+        pull = _pull(embedded, centre, labels, class_weights, timid_rule)
         to_logits = shrinkage * contrasts @ keys
-        pull = contrasts @ errors.T @ centred @ to_logits.T
-        strengths, directions = _leading(pull, rank)
+        strengths, directions = _leading(contrasts @ pull @ to_logits.T, rank)
         floor = _MIN_EIGENVALUE * np.abs(strengths).mean() + 1e-12
         if strengths.min() >= floor:
             break
@@ -51,8 +48,27 @@ def class_readout(
     if len(keys) == 2:  # one weight vector serves both classes, at twice the penalty
         weight *= np.sqrt(2)
     if n_components is not None and n_components > rank:
-        weight = np.vstack([weight, _spare(centred, weight, n_components - rank)])
+        weight = np.vstack([weight, _spare(embedded, weight, n_components - rank)])
     return weight, -weight @ centre
+
+
+def _pull(
+    embedded: np.ndarray,
+    centre: np.ndarray,
+    labels: np.ndarray,
+    class_weights: np.ndarray,
+    rule: Layer,
+) -> np.ndarray:
+    """Sum (y - p) times the centred embedding over the rows."""
+    keys, offsets = rule
+    pull = np.zeros_like(keys)
+    for rows in batches(embedded, len(keys)):
+        proba = softmax(embedded[rows] @ keys.T + offsets, axis=1)
+        errors = np.eye(len(keys))[labels[rows]] - proba
+        pull += (errors * class_weights[labels[rows], None]).T @ (
+            embedded[rows] - centre
+        )
+    return pull
 
 
 def _leading(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -62,12 +78,11 @@ def _leading(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     return values[order], vectors[:, order]
 
 
-def _spare(centred: np.ndarray, weight: np.ndarray, count: int) -> np.ndarray:
+def _spare(embedded: np.ndarray, weight: np.ndarray, count: int) -> np.ndarray:
     """Return the main directions that the rule ignores, too faint to sway a head."""
-    ignored = np.eye(centred.shape[1]) - np.linalg.pinv(weight) @ weight
-    covariance = centred.T @ centred / (len(centred) - 1)
+    covariance = np.cov(embedded, rowvar=False)
+    ignored = np.eye(len(covariance)) - np.linalg.pinv(weight) @ weight
     variances, directions = _leading(ignored @ covariance @ ignored, count)
-    faintest = (centred @ weight.T).std(axis=0).min()
-    return (
-        directions.T @ ignored * _SPARE_SCALE * faintest / np.sqrt(variances[0] + 1e-12)
-    )
+    faintest = np.diag(weight @ covariance @ weight.T).clip(min=0).min()
+    scale = _SPARE_SCALE * np.sqrt(faintest / (variances[0] + 1e-12))
+    return scale * directions.T @ ignored
