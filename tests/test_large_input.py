@@ -163,3 +163,13 @@ def test_a_fit_past_the_limit_says_what_to_lower(params, n_classes, advice):
         pytest.raises(ValueError, match=advice),
     ):
         small_encoder(**params).fit(rows, np.arange(600) % n_classes)
+
+
+def test_the_default_learns_from_far_more_words_than_rows():
+    rng = np.random.default_rng(0)
+    labels = np.arange(500) % 2
+    rates = np.full((2, 1000), 0.02)
+    rates[0, :10] = rates[1, 10:20] = 0.5
+    words = sparse.csr_array(rng.poisson(rates[labels]))
+    model = fit(words[:200], labels[:200], hidden_layer_sizes=(256, 128), max_iter=40)
+    assert model.score(words[200:], labels[200:]) > 0.95

@@ -64,10 +64,13 @@ class Recipe:
             loss="block" if recipe.positives == "labels" else "nt_xent",
             max_iter=min(max(round(_UPDATES / self.n_batches(n_rows)), 1), _MAX_EPOCHS),
         )
-        if not recipe.contrasts_classes:
-            return recipe._decide(solver="adam", noise=0.0, l1_lambda=1e-4)
-        l1_lambda = 0.4 * (n_features / n_classes) ** 0.5 / n_rows
-        return recipe._decide(solver="muon", noise=_NOISE, l1_lambda=l1_lambda)
+        if recipe.contrasts_classes:
+            recipe = recipe._decide(solver="muon", noise=_NOISE)
+            l1_lambda = 0.4 * (n_features / n_classes) ** 0.5 / n_rows
+        else:
+            recipe, l1_lambda = recipe._decide(solver="adam", noise=0.0), 1e-4
+        # On wide tables such as text, more than this drowns the loss's own gradient.
+        return recipe._decide(l1_lambda=min(l1_lambda, 2 / n_features))
 
     def check_size(self, n_rows: int, n_features: int, n_classes: int) -> None:
         """Refuse a fit that needs a huge dense matrix, before any work is done."""
