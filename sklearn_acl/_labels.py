@@ -5,6 +5,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils import column_or_1d
 
 
@@ -28,9 +29,11 @@ def is_marker(label: Any, unlabeled: Any) -> bool:
 
 def split_labels(y: Any, unlabeled: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return the mask of labelled rows, and their labels in a dtype that fits them."""
+    if hasattr(y, "to_list") and np.asarray(y).dtype.kind == "f":
+        y = y.to_list()  # numpy would round the integers of a Series that has gaps
     if isinstance(y, list | tuple):  # numpy would turn NaN among strings into "nan"
         y = np.array(y, dtype=object)
-    y = column_or_1d(np.asarray(y), warn=True)
+    y = column_or_1d(y if sparse.issparse(y) else np.asarray(y), warn=True)
     _check_marker_fits(y, unlabeled)
     labeled = np.array(
         [
@@ -40,8 +43,8 @@ def split_labels(y: Any, unlabeled: Any) -> tuple[np.ndarray, np.ndarray]:
         dtype=bool,
     )
     labels = y[labeled]
-    if labels.dtype == object and all(is_number(label) for label in labels):
-        labels = np.array(labels.tolist())
+    if labels.dtype == object and not any(isinstance(label, str) for label in labels):
+        labels = column_or_1d(np.array(labels.tolist()))
     return labeled, labels
 
 

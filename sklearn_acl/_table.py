@@ -12,13 +12,24 @@ from ._memory import batches
 _ALL = slice(None)
 
 
+def is_frame(X: Any) -> bool:
+    # A lazy frame has columns too, but no rows yet.
+    return hasattr(X, "shape") and hasattr(X, "columns")
+
+
+def has_categories(X: Any) -> bool:
+    return "category" in map(str, getattr(X, "dtypes", ()))
+
+
 def as_container(X: Any) -> Any:
     """Return frames as they are, sparse matrices as CSR and the rest as an array."""
-    if hasattr(X, "columns"):
+    if is_frame(X):
         return X
     if sparse.issparse(X):
         return X.tocsr()
     array = np.asarray(X)
+    if not array.ndim:
+        raise ValueError(f"X must be a 2D table in memory; got {type(X).__name__}.")
     # numpy turns the numbers in a list of mixed rows into strings.
     return np.array(X, dtype=object) if array.dtype.kind in "US" else array
 
@@ -56,9 +67,10 @@ class Table:
     """
 
     def __init__(self, X: Any) -> None:
-        self.X = X = as_container(X)
+        X = as_container(X)
         if len(X.shape) != 2 or 0 in X.shape:
             raise ValueError(f"X must be a non-empty 2D table; got shape {X.shape}.")
+        self.X = X = _without_duplicates(X) if sparse.issparse(X) else X
         self.n_rows, self.n_columns = X.shape
         self.names = list(X.columns) if hasattr(X, "columns") else None
         self.levels: dict[int, list[Any]] = {}
@@ -155,6 +167,20 @@ class Table:
         return X
 
 
+def _without_duplicates(X: Any) -> Any:
+    """Add up the entries that share a cell, in a copy if there are any."""
+    if X.has_canonical_format or all(
+        _summed(X[rows]).nnz == X[rows].nnz for rows in batches(X)
+    ):
+        return X
+    return _summed(X.copy())
+
+
+def _summed(X: Any) -> Any:
+    X.sum_duplicates()
+    return X
+
+
 def _is_nan(value: Any) -> bool:
     return isinstance(value, float) and np.isnan(value)
 
@@ -206,7 +232,9 @@ def _pandas_column(original: Any, values: np.ndarray, keep_dtype: bool) -> Any:
     if isinstance(dtype, pd.CategoricalDtype):
         unknown = pd.Index(column.dropna().unique()).difference(dtype.categories)
         return column.astype(original.cat.add_categories(unknown).dtype)
-    if dtype.kind not in "biu":
+    if isinstance(dtype, pd.SparseDtype) and values.dtype != dtype.subtype:
+        dtype = pd.SparseDtype(values.dtype, 0)
+    if isinstance(dtype, pd.SparseDtype) or dtype.kind not in "biu":
         return column.astype(dtype)
     column = column.map(float, na_action="ignore").astype("Float64")
     if not keep_dtype:
@@ -220,5 +248,10 @@ def _polars_column(original: Any, values: np.ndarray, keep_dtype: bool) -> Any:
 
     column = pl.Series(original.name, values.tolist(), strict=False)
     column = column.set(original.is_null(), None) if original.null_count() else column
-    keep_dtype = keep_dtype or original.dtype.is_float()
-    return column.cast(original.dtype if keep_dtype else pl.Float64)
+    dtype = original.dtype if keep_dtype or original.dtype.is_float() else pl.Float64
+    if column.cast(dtype, strict=False).null_count() == column.null_count():
+        return column.cast(dtype)
+    if isinstance(dtype, pl.Enum):
+        levels = dict.fromkeys([*dtype.categories, *column.drop_nulls()])
+        return column.cast(pl.Enum(list(levels)))
+    return column.cast(pl.Int64)

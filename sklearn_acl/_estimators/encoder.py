@@ -3,12 +3,16 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+)
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._lowering import Columns, lower, translate
-from .._table import Table, as_container, take_rows
+from .._table import Table, as_container, has_categories, take_rows
 from .._threat import Rules, ThreatModel
 from .._training import Embedding, Inputs, Recipe, spread, train
 from .._validation import check_count, check_number, draw_seed
@@ -219,12 +223,15 @@ class AdversarialContrastiveEncoder(
         recipe = Recipe.from_params(self.get_params(deep=False))
         check_count(self.max_reference_rows, "max_reference_rows", minimum=0)
         seed = draw_seed(self.random_state)
+        X = as_container(X)
         table = self._read(X)
+        # A stand-in hears any complaint about the columns' names before training.
+        validate_data(BaseEstimator(), X, skip_check_array=True)
         if recipe.positives not in ("auto", "labels") and is_continuous(y):
             y = None  # a regressor's target, which these positives do not need
         supervision = Supervision.read(y, table.n_rows, self.unlabeled)
-        rules = self._rules(table)
         preprocessor, features = self._preprocess(table, supervision)
+        rules = self._rules(table)
         sizes = *features.shape, len(supervision.classes)
         recipe = recipe.resolve(*sizes)
         recipe.check_size(*sizes)
@@ -240,7 +247,7 @@ class AdversarialContrastiveEncoder(
             X, supervision.labeled, supervision.y, self.max_reference_rows, seed
         )
         # Nothing is stored before here, so a fit that fails keeps the last model whole.
-        validate_data(self, as_container(X), skip_check_array=True)
+        validate_data(self, X, skip_check_array=True)
         self.layers_, self.normalize_ = embedding
         self.loss_curve_ = loss_curve
         self.preprocessor_ = preprocessor
@@ -266,7 +273,7 @@ class AdversarialContrastiveEncoder(
         """
         check_is_fitted(self)
         if self.preprocessor_ is None:
-            X = validate_data(self, X, reset=False, **NUMERIC_ROWS)
+            X = validate_data(self, as_container(X), reset=False, **NUMERIC_ROWS)
         else:
             validate_data(self, X, reset=False, skip_check_array=True)
             X = check_features(self.preprocessor_.transform(X))
@@ -305,7 +312,8 @@ class AdversarialContrastiveEncoder(
         rows = check_array(
             X, estimator=self, input_name="X", ensure_min_samples=2, **NUMERIC_ROWS
         )
-        table = Table(rows)
+        # Categories that are numbers stay categories, as they do in scoring.
+        table = Table(X if has_categories(X) else rows)
         table.names = list(X.columns) if hasattr(X, "columns") else None
         return table
 
@@ -321,7 +329,7 @@ class AdversarialContrastiveEncoder(
     def _preprocess(self, table: Table, supervision: Supervision) -> tuple[Any, Any]:
         """Return the fitted preprocessor, if any, and the features to train on."""
         if self.preprocessor is None:
-            return None, table.cells
+            return None, check_features(table.X) if table.levels else table.cells
         preprocessor = fit_preprocessor(self.preprocessor, table, supervision)
         features = preprocessor.transform(take_rows(table.X))
         return preprocessor, check_features(features, min_rows=2)

@@ -10,8 +10,10 @@ from sklearn.utils import check_array
 from .._table import Table, take_rows
 from .supervision import Supervision
 
-# Not float64, which would copy a large float32 or memory-mapped X whole.
-NUMERIC_ROWS: dict[str, Any] = {"accept_sparse": "csr", "dtype": "numeric"}
+# Every real dtype, float64 first. float64 alone would copy a large float32 or
+# memory-mapped X whole, and "numeric" lets strings and None through in some containers.
+_REAL = [np.dtype(order + code) for code in "dfeg?bhiqBHIQ" for order in "=<>"]
+NUMERIC_ROWS: dict[str, Any] = {"accept_sparse": "csr", "dtype": _REAL}
 
 
 def fit_preprocessor(preprocessor: Any, table: Table, supervision: Supervision) -> Any:

@@ -5,12 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_consistent_length
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._labels import split_labels
 from .._lowering import Columns, translate
-from .._table import as_container, take_rows
+from .._table import as_container, is_frame, take_rows
 from .reference import ReferenceRows
 from .saved import Versioned
 
@@ -34,11 +34,12 @@ class TrainingRecorder(OneToOneFeatureMixin, TransformerMixin, Versioned):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Copy the rows and their labels."""
-        self._fitted_on_frame = hasattr(X, "columns")
+        self._fitted_on_frame = is_frame(X)
         self._check(X, reset=True)
         self.reference_rows_ = None
         if y is not None:
             labeled, labels = split_labels(y, unlabeled=None)
+            check_consistent_length(X, labeled)
             rows = take_rows(X, np.flatnonzero(labeled))
             self.reference_rows_ = ReferenceRows(rows, labels.copy())
         return self
@@ -48,7 +49,7 @@ class TrainingRecorder(OneToOneFeatureMixin, TransformerMixin, Versioned):
         check_is_fitted(self)
         X = self._check(X, reset=False)
         # set_output renames the columns of whatever frame it is handed.
-        return copy(X) if hasattr(X, "columns") else X
+        return copy(X) if is_frame(X) else X
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -58,7 +59,7 @@ class TrainingRecorder(OneToOneFeatureMixin, TransformerMixin, Versioned):
         return tags
 
     def _check(self, X: Any, reset: bool) -> Any:
-        if self._fitted_on_frame and hasattr(X, "columns"):
+        if self._fitted_on_frame and is_frame(X):
             return validate_data(self, X, reset=reset, skip_check_array=True)
         return validate_data(
             self,

@@ -24,10 +24,11 @@ class Supervision:
         labeled, y = split_labels([None] * n_rows if y is None else y, unlabeled)
         if len(labeled) != n_rows:
             raise ValueError(f"X has {n_rows} rows, but y has {len(labeled)} labels.")
+        if len(y):
+            _check_unmixed(y)
+            check_classification_targets(y)
         if unlabeled is None:
             _warn_if_marked(y)
-        if len(y):
-            check_classification_targets(y)
         classes, positions = np.unique(y, return_inverse=True)
         labels = np.full(n_rows, -1)
         labels[labeled] = positions
@@ -57,6 +58,16 @@ class Supervision:
 def is_continuous(y: Any) -> bool:
     values = np.asarray(y)
     return values.dtype.kind == "f" and bool((np.nan_to_num(values) % 1).any())
+
+
+def _check_unmixed(y: np.ndarray) -> None:
+    examples = {isinstance(label, str): label for label in y.tolist()}
+    if len(examples) > 1:
+        raise ValueError(
+            f"y mixes strings with other labels, such as {examples[True]!r} and "
+            f"{examples[False]!r}. Give them one type or, if a value marks unlabelled "
+            "rows, pass it as unlabeled."
+        )
 
 
 def _warn_if_marked(y: np.ndarray) -> None:

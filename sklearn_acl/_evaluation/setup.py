@@ -49,6 +49,7 @@ def make_target(
     labels[labeled] = _positions(known, np.asarray(estimator.classes_))
     target = Target(estimator, X, labels, epsilon, threat, _device_of(estimator))
     _warn_on_mixed_units(target)
+    target.rules.warn_if_too_coarse()
     return target
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from sklearn.utils.validation import check_is_fitted
 
+from .._table import Table
 from .._threat import Rules
 from .columns import Columns
 from .dispatch import numeric_columns, refuse, steps_of, translate
@@ -72,10 +73,18 @@ def check_network(
     coordinates = rules.coordinates(rows)
     region = rules.region(coordinates, np.ones(len(rows), dtype=bool))
     delta = region.snap(region.sample(torch.Generator().manual_seed(0)))
-    ours = network.around(coordinates, rules.unit)(delta).numpy()
-    if not is_right(rules.apply(rows, delta.numpy()), ours):
+    moved = rules.apply(rows, delta.numpy())
+    # A narrow float rounds a move off, so read back what the estimator will see.
+    slides = np.flatnonzero(rules.budget)
+    moves = Table(moved).rows(slice(None))[:, slides] - coordinates[:, slides]
+    delta.numpy()[:, slides] = np.nan_to_num(moves) / rules.budget[slides]
+    if not is_right(moved, network.around(coordinates, rules.unit)(delta).numpy()):
         names = ", ".join(type(step).__name__ for step in steps_of(estimator))
-        refuse(estimator, f"the translation of its steps ({names}) gives other output")
+        refuse(
+            estimator,
+            f"the translation of its steps ({names}) gives other output. If X holds "
+            "numbers as strings, dates or narrow floats, first convert them to float64",
+        )
 
 
 def _lower(estimator: Any, columns: Columns) -> Network:

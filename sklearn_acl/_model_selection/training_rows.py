@@ -10,7 +10,7 @@ from sklearn.semi_supervised import SelfTrainingClassifier
 
 from .._estimators import AdversarialContrastiveEncoder, ReferenceRows, TrainingRecorder
 from .._lowering import SCALERS, call_quietly, steps_of
-from .._table import Table
+from .._table import Table, to_dense
 
 _USE_RECORDER = (
     "Put TrainingRecorder() first in the Pipeline, or call generalization_gap."
@@ -133,6 +133,6 @@ def _unscale(X: Any, scalers: list[Any], like: Any) -> Any:
     if not hasattr(like, "columns"):
         return X
     # The threat must find the same names, and the same fixed columns, in both frames.
-    frame = type(like)(dict(zip(like.columns, X.T, strict=True)))
+    frame = type(like)(dict(zip(like.columns, to_dense(X).T, strict=True)))
     fixed = [like.columns[column] for column in Table(like).levels]
     return frame.astype(dict.fromkeys(fixed, "category")) if fixed else frame

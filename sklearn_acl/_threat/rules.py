@@ -137,6 +137,22 @@ class Rules:
             "given to this call: widen them, or clip X.",
         )
 
+    def warn_if_too_coarse(self) -> None:
+        """Attacked rows keep their dtype, in which a small move can round to none."""
+        rows = np.unique(np.linspace(0, self.table.n_rows - 1, 32).astype(int))
+        before = self.table.rows(rows)
+        moved = self.table.rebuild(
+            rows, before + self.budget, np.zeros(before.shape[1], bool)
+        )
+        moves = Table(moved).rows(slice(None)) - before
+        if (stuck := (self.budget > 0) & (np.fmax.reduce(moves) == 0)).any():
+            warnings.warn(
+                f"The budget of {describe(self.table, stuck)} is below the precision "
+                "of X's dtype, so nothing moves there. Convert X to float64, subtract "
+                "the offset, or use immutable.",
+                stacklevel=2,
+            )
+
     def _box(
         self, cells: np.ndarray, attacked: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
