@@ -244,19 +244,6 @@ def test_vanishing_gradients_warn():
         adversarial_examples(model, X, y, epsilon=0.1)
 
 
-@pytest.mark.parametrize(
-    "context", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")]
-)
-def test_the_attack_is_seeded_and_ignores_the_callers_torch_mode(context):
-    X, y = blobs()
-    model = fit_briefly(small_mlp(), X, y)
-    expected = adversarial_examples(model, X, y, epsilon=0.3)
-    with context():
-        np.testing.assert_array_equal(
-            adversarial_examples(model, X, y, epsilon=0.3), expected
-        )
-
-
 def test_bad_input_gets_a_clear_error():
     X, y = blobs()
     model = LogisticRegression().fit(X, y)

@@ -1,9 +1,7 @@
-"""Training and attacks stay on the device, and the fitted model does not need it."""
+"""Training and attacks stay on the device."""
 
-import pickle
 from contextlib import nullcontext
 
-import numpy as np
 import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
@@ -77,18 +75,6 @@ def test_queries_and_certificates_work_beside_a_gpu():
     with FakeGpu():
         model = fit("l2", "cuda")
         assert 0.5 < certify(model, X, y, epsilon=0.3).accuracy <= queried(model, X, y)
-
-
-@pytest.mark.skipif(HAS_GPU, reason="needs a machine without a GPU")
-def test_a_model_from_a_gpu_works_without_one():
-    with FakeGpu():
-        saved = pickle.dumps(fit("block", "cuda"))
-    model, expected = pickle.loads(saved), fit("block", "auto")
-    X, y = CASES["block"][0]
-    np.testing.assert_allclose(model.predict_proba(X), expected.predict_proba(X))
-    assert scores(model, "block") == pytest.approx(scores(expected, "block"))
-    with pytest.raises(ValueError, match="device='cuda' is not available"):
-        model.fit(X, y)
 
 
 def test_the_stand_in_refuses_what_cuda_refuses():

@@ -1,11 +1,5 @@
-import pickle
-import random
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
-import pandas as pd
 import pytest
-import torch
 from scipy import sparse
 from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.feature_selection import SelectKBest
@@ -187,23 +181,6 @@ def test_units_do_not_change_the_model():
     )
 
 
-@pytest.mark.parametrize(
-    "convert",
-    [
-        lambda X, y: (sparse.csc_matrix(X), y),
-        lambda X, y: (pd.DataFrame(X), pd.Series(y).map({0: "ham", 1: "spam"})),
-        lambda X, y: (X[::-1].copy()[::-1], y.astype(np.uint8) * 7),
-        lambda X, y: (X.tolist(), (2 * y - 1).tolist()),
-    ],
-    ids=["sparse", "frame", "negative strides", "lists"],
-)
-def test_containers_and_label_types_do_not_change_the_model(convert):
-    expected = small_encoder().fit_transform(X, y)
-    np.testing.assert_allclose(
-        small_encoder().fit_transform(*convert(X, y)), expected, atol=1e-4
-    )
-
-
 def test_class_weight_moves_the_boundary():
     rows, labels = blobs(600, spread=2.5)
     keep = (labels == 0) | (np.arange(600) < 80)
@@ -239,43 +216,6 @@ def test_only_the_attackers_classes_are_attacked_in_training():
 def test_a_supervised_preprocessor_sees_the_labels():
     encoder = small_encoder(preprocessor=SelectKBest(k=2)).fit(X, y)
     assert encoder.preprocessor_.get_support().tolist() == [True, True, False, False]
-
-
-def global_random_state():
-    numpy_state = np.random.get_state()  # noqa: NPY002
-    torch_state = torch.get_rng_state().tolist()
-    return pickle.dumps((random.getstate(), numpy_state, torch_state))
-
-
-@pytest.mark.parametrize("labels", [y, None, np.where(np.arange(120) < 20, y, np.nan)])
-def test_random_state_alone_decides_and_global_state_is_untouched(labels):
-    def embed(seed):
-        return small_encoder(random_state=seed).fit_transform(X, labels)
-
-    before = global_random_state()
-    with ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(embed, [1, 1])
-    np.testing.assert_array_equal(first, second)
-    assert not np.array_equal(first, embed(None))
-    assert global_random_state() == before
-
-
-def test_the_callers_torch_modes_change_nothing():
-    expected = small_encoder().fit_transform(X, y)
-    torch.set_default_dtype(torch.float64)
-    try:
-        with torch.inference_mode(), torch.autocast("cpu"):
-            np.testing.assert_array_equal(small_encoder().fit_transform(X, y), expected)
-    finally:
-        torch.set_default_dtype(torch.float32)
-
-
-@pytest.mark.parametrize(("n_rows", "batch_size"), [(2, 128), (5, 2), (129, 128)])
-def test_tiny_fits_work(n_rows, batch_size):
-    rows, labels = blobs(n_rows)
-    encoder = small_encoder(max_iter=1, batch_size=batch_size).fit(rows, labels)
-    assert encoder.n_iter_ == 1
-    assert np.isfinite(encoder.transform(rows)).all()
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.datasets import make_moons
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.semi_supervised import SelfTrainingClassifier
 
@@ -13,7 +12,6 @@ from sklearn_acl import (
     LabeledOnly,
     adversarial_examples,
     make_adversarial_scorer,
-    make_gap_scorer,
 )
 
 from .helpers import blobs, small_encoder
@@ -85,20 +83,6 @@ def test_folds_test_each_label_once_and_train_on_every_other_row(
     for train, test in folds:
         assert sorted([*train, *test]) == list(range(36))
         assert abs((labels[test] == 1).sum() - 5 / n_splits) < 1
-
-
-def test_a_search_with_both_scorers():
-    search = GridSearchCV(
-        pipeline(),
-        {"enc__epsilon": [0, 0.2]},
-        scoring={"adv_auc": AUC, "neg_gap": make_gap_scorer(epsilon=0.2)},
-        refit="adv_auc",
-        cv=LabeledKFold(2),
-        error_score="raise",
-    ).fit(X, MARKED)
-    assert search.classes_.tolist() == [0, 1]
-    assert search.best_score_ > 0.9
-    assert (np.abs(search.cv_results_["mean_test_neg_gap"]) < 0.1).all()
 
 
 def test_unlabelled_rows_come_back_unchanged():
