@@ -11,9 +11,11 @@ _CELLS_PER_BATCH = 2**23
 _CELLS_PER_MIB = 2**17  # of float64
 
 
-def slices(n_items: int, cells_per_item: int) -> list[slice]:
-    """Split items into runs that hold a bounded number of cells."""
-    size = max(_CELLS_PER_BATCH // cells_per_item, 1)
+def slices(
+    n_items: int, cells_per_item: int, n_cells: int | None = None
+) -> list[slice]:
+    """Split items into runs that hold `n_cells` cells, by default a batch of them."""
+    size = max((n_cells or _CELLS_PER_BATCH) // cells_per_item, 1)
     return [slice(start, start + size) for start in range(0, n_items, size)]
 
 

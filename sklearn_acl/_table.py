@@ -8,8 +8,10 @@ from scipy import sparse
 
 from ._labels import is_missing, is_number
 from ._memory import batches
+from ._writing import pandas_column, polars_column, write_array
 
 _ALL = slice(None)
+_CELLS_PER_SAMPLE = 2**20
 
 
 def is_frame(X: Any) -> bool:
@@ -49,7 +51,8 @@ def to_dense(X: Any) -> np.ndarray:
 def extremes(X: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return the least and the greatest cell of each column, ignoring gaps."""
     if sparse.issparse(X):
-        return to_dense(X.min(0)).ravel(), to_dense(X.max(0)).ravel()
+        parts = (X[rows].tocsc() for rows in batches(X))
+        X = np.vstack([to_dense(end(0)) for p in parts for end in (p.nanmin, p.nanmax)])
     return to_dense(np.fmin.reduce(X)), to_dense(np.fmax.reduce(X))
 
 
@@ -80,9 +83,14 @@ class Table:
         else:
             self.cells = np.column_stack([self._read(j) for j in range(self.n_columns)])
 
-    def rows(self, rows: np.ndarray | slice) -> np.ndarray:
+    def rows(self, rows: np.ndarray | slice = _ALL) -> np.ndarray:
         """Return some rows of cells, dense."""
         return to_dense(self.cells[rows])
+
+    def sample(self, limit: int) -> np.ndarray:
+        """Choose evenly spaced rows: `limit` of them, or fewer of a very wide table."""
+        count = np.clip(_CELLS_PER_SAMPLE // self.n_columns, 2, limit)
+        return np.unique(np.linspace(0, self.n_rows - 1, count).astype(int))
 
     def column(self, column: int) -> np.ndarray:
         return to_dense(self.cells[:, [column]]).ravel()
@@ -95,6 +103,8 @@ class Table:
     def fractional(self, columns: np.ndarray) -> np.ndarray:
         """Narrow a mask of columns to those with a cell that is not a whole number."""
         found = np.zeros_like(columns)
+        if not columns.any():
+            return found
         if sparse.issparse(self.cells):
             found[self.cells.indices[self.cells.data % 1 > 0]] = True
         else:
@@ -130,9 +140,9 @@ class Table:
         moved = (cells != before) & ~np.isnan(before)
         X = take_rows(self.X, rows)
         if sparse.issparse(X):
-            return type(X)(_write_array(X.toarray(), cells, moved, integral))
-        if self.names is None and X.dtype != object:
-            return _write_array(X, cells, moved, integral)
+            return type(X)(write_array(X.toarray(), cells, moved, integral))
+        if not is_frame(X) and X.dtype != object:
+            return write_array(X, cells, moved, integral)
         for j in np.flatnonzero(moved.any(axis=0)).tolist():
             X = self._write_column(X, j, cells[:, j], moved[:, j], integral[j])
         return X
@@ -156,12 +166,12 @@ class Table:
             levels = np.array(self.levels[column], dtype=object)
             values = np.where(moved, levels[cells.astype(int)], values.astype(object))
         else:
-            values = _write_array(values, cells, moved, np.asarray(integral))
+            values = write_array(values, cells, moved, np.asarray(integral))
         keep_dtype = integral or column in self.levels
         if hasattr(X, "iloc"):
-            X.isetitem(column, _pandas_column(X.iloc[:, column], values, keep_dtype))
-        elif self.names is not None:
-            X = X.with_columns(_polars_column(X[:, column], values, keep_dtype))
+            X.isetitem(column, pandas_column(X.iloc[:, column], values, keep_dtype))
+        elif is_frame(X):
+            X = X.with_columns(polars_column(X[:, column], values, keep_dtype))
         else:
             X[:, column] = values
         return X
@@ -191,67 +201,3 @@ def _column_values(X: Any, column: int) -> tuple[np.ndarray, bool]:
     is_categorical = str(series.dtype) == "category"
     values = np.asarray(series)
     return values, is_categorical or values.dtype.kind in "mM"
-
-
-def _write_array(
-    values: np.ndarray, cells: np.ndarray, moved: np.ndarray, integral: np.ndarray
-) -> np.ndarray:
-    """Copy `values` with the moved cells written in, widening the dtype if it must."""
-    new = cells[moved]
-    if values.dtype.kind == "f":
-        new = _round_towards(new, values[moved])
-    elif (moved & ~integral).any():
-        values = values if values.dtype == object else values.astype(np.float64)
-    else:
-        new = new.astype(np.int64)
-        if not _fits(new, values.dtype):
-            values = values.astype(np.int64)
-    values = values.copy()
-    values[moved] = new
-    return values
-
-
-def _fits(whole: np.ndarray, dtype: np.dtype) -> bool:
-    return bool((whole.astype(dtype) == whole).all())
-
-
-def _round_towards(new: np.ndarray, old: np.ndarray) -> np.ndarray:
-    """Cast to the dtype of `old`, never rounding out of the attacker's budget."""
-    cast = new.astype(old.dtype)
-    overshot = np.abs(cast.astype(np.float64) - old) > np.abs(new - old)
-    return np.where(overshot, np.nextafter(cast, old), cast)
-
-
-def _pandas_column(original: Any, values: np.ndarray, keep_dtype: bool) -> Any:
-    import pandas as pd
-
-    column = pd.Series(values, index=original.index, dtype=values.dtype)
-    dtype = original.dtype
-    if isinstance(dtype, np.dtype):  # `values` already has the dtype that it should
-        return column
-    if isinstance(dtype, pd.CategoricalDtype):
-        unknown = pd.Index(column.dropna().unique()).difference(dtype.categories)
-        return column.astype(original.cat.add_categories(unknown).dtype)
-    if isinstance(dtype, pd.SparseDtype) and values.dtype != dtype.subtype:
-        dtype = pd.SparseDtype(values.dtype, 0)
-    if isinstance(dtype, pd.SparseDtype) or dtype.kind not in "biu":
-        return column.astype(dtype)
-    column = column.map(float, na_action="ignore").astype("Float64")
-    if not keep_dtype:
-        return column
-    whole = column.dropna().to_numpy(np.int64)
-    return column.astype(dtype if _fits(whole, dtype.numpy_dtype) else "Int64")
-
-
-def _polars_column(original: Any, values: np.ndarray, keep_dtype: bool) -> Any:
-    import polars as pl
-
-    column = pl.Series(original.name, values.tolist(), strict=False)
-    column = column.set(original.is_null(), None) if original.null_count() else column
-    dtype = original.dtype if keep_dtype or original.dtype.is_float() else pl.Float64
-    if column.cast(dtype, strict=False).null_count() == column.null_count():
-        return column.cast(dtype)
-    if isinstance(dtype, pl.Enum):
-        levels = dict.fromkeys([*dtype.categories, *column.drop_nulls()])
-        return column.cast(pl.Enum(list(levels)))
-    return column.cast(pl.Int64)

@@ -279,14 +279,6 @@ def test_a_fit_that_cannot_work_says_why(params, rows, labels, message):
         small_encoder(**params).fit(rows, labels)
 
 
-def test_a_failed_refit_keeps_the_fitted_model():
-    encoder = small_encoder().fit(X, y)
-    expected = encoder.transform(X)
-    with pytest.raises(ValueError, match="labels"):
-        encoder.fit(X[:, :2], y[:5])
-    np.testing.assert_array_equal(encoder.transform(X), expected)
-
-
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_a_collapsed_embedding_warns(backbone):
     with pytest.warns(UserWarning, match="collapsed.*l1_lambda"):

@@ -7,10 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.feature_selection import VarianceThreshold
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import get_scorer
 from sklearn.neighbors import NearestNeighbors
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 from sklearn_acl import (
     LabeledOnly,
@@ -163,6 +165,31 @@ def test_a_fit_past_the_limit_says_what_to_lower(params, n_classes, advice):
         pytest.raises(ValueError, match=advice),
     ):
         small_encoder(**params).fit(rows, np.arange(600) % n_classes)
+
+
+def test_a_dense_pool_past_the_limit_is_refused():
+    with (
+        sklearn.config_context(working_memory=1),
+        pytest.raises(ValueError, match=r"neighbours .* pass a sparse X"),
+    ):
+        small_encoder().fit(blobs(600, n_columns=300)[0])
+
+
+def test_a_gap_in_a_sparse_column_does_not_hide_its_spread(monkeypatch):
+    shrink_batches(monkeypatch, 512)
+    rows = SPARSE.copy()
+    rows.data[0] = np.nan
+    encoder = small_encoder(preprocessor=SimpleImputer(), max_iter=1).fit(rows, y)
+    np.testing.assert_allclose(encoder.epsilon_, np.nanstd(rows.toarray(), axis=0) / 10)
+
+
+def test_many_levels_are_tabulated_a_batch_at_a_time(monkeypatch):
+    codes = np.arange(600)[:, None] % 100
+    model = make_pipeline(OneHotEncoder(), LogisticRegression()).fit(codes, y)
+    attacker = {"epsilon": 1, "threat": ThreatModel(categories={0: [0, 1]})}
+    shrink_batches(monkeypatch, 2000)
+    moved = adversarial_examples(model, codes, y, **attacker)
+    np.testing.assert_array_equal(moved.ravel(), 1 - y)
 
 
 def test_the_default_learns_from_far_more_words_than_rows():

@@ -4,9 +4,17 @@ import numpy as np
 import pytest
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from skorch.callbacks import Callback
 
-from sklearn_acl import GradientAttack, QueryAttack, ThreatModel, adversarial_examples
+from sklearn_acl import (
+    GradientAttack,
+    QueryAttack,
+    ThreatModel,
+    TrainingRecorder,
+    adversarial_examples,
+)
 
 from .helpers import blobs, small_encoder
 
@@ -48,16 +56,24 @@ def test_a_verbose_attack_counts_every_row(attack, capfd):
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
-def test_a_stopped_fit_leaves_the_encoder_as_it_was(error):
-    encoder = small_encoder(callbacks=[Stop(error)])
+def test_a_pipeline_whose_refit_stops_cannot_predict(error):
+    encoder = small_encoder()
+    model = make_pipeline(StandardScaler(), encoder, LogisticRegression()).fit(X, y)
+    encoder.set_params(callbacks=[Stop(error)])
     with pytest.raises(error):
-        encoder.fit(X, y)
+        model.fit(X + 5, y)
     with pytest.raises(NotFittedError):
-        encoder.transform(X)
+        model.predict(X)
+    assert vars(encoder).keys() == vars(small_encoder()).keys()
 
-    expected = encoder.set_params(callbacks=None).fit_transform(X, y)
-    before = dict(vars(encoder.set_params(callbacks=[Stop(error)])))
-    with pytest.raises(error):
-        encoder.fit(X[:, :2], 1 - y)
-    assert all(value is before[name] for name, value in vars(encoder).items())
-    np.testing.assert_array_equal(encoder.transform(X), expected)
+
+@pytest.mark.parametrize("step", [small_encoder(), TrainingRecorder()])
+def test_bad_input_leaves_a_step_as_it_was(step):
+    with pytest.raises(ValueError, match="120"):
+        step.fit(X, y[:5])
+    with pytest.raises(NotFittedError):
+        step.transform(X)
+    before = dict(vars(step.fit(X, y)))
+    with pytest.raises(ValueError, match="120"):
+        step.fit(X[:, :2], y[:5])
+    assert all(vars(step)[name] is value for name, value in before.items())

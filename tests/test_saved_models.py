@@ -10,6 +10,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import skops.io
+import torch
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
@@ -86,7 +87,10 @@ def recorded_polars():
 
 
 def sparse_rows():
-    steps = small_encoder(loss="nt_xent"), LogisticRegression()
+    steps = (
+        small_encoder(loss="nt_xent", device=torch.device("cpu")),
+        LogisticRegression(),
+    )
     return make_pipeline(*steps), sparse.csr_array(X), y, None
 
 

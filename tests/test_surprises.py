@@ -78,6 +78,11 @@ def test_integer_names_are_never_positions():
         attack(pd.DataFrame(X, columns=[1, 2, 3, 4]), immutable=[0, 1])
 
 
+def test_strings_without_a_preprocessor_point_to_it():
+    with pytest.raises(ValueError, match=r"(?s)convert string.*preprocessor="):
+        small_encoder().fit(FRAME.assign(a="text"), y)
+
+
 def test_a_dropped_level_warns():
     dummies = pd.get_dummies(pd.Series(np.arange(240) % 3).astype(str), drop_first=True)
     with pytest.warns(UserWarning, match="drop_first"):

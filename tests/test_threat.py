@@ -96,13 +96,14 @@ def test_zero_epsilon_moves_nothing_not_even_categories(attack_orders):
 
 def test_immutable_wins_over_every_other_field(attack_orders):
     columns = ["amount", "country"]
-    moved = attack_orders(
-        immutable=columns,
-        integer=["amount"],
-        increase_only=["amount"],
-        decrease_only=["amount"],
-        categories={"country": ["de", "fr"]},
-    )
+    with pytest.warns(UserWarning, match="'country' is in both categories and"):
+        moved = attack_orders(
+            immutable=columns,
+            integer=["amount"],
+            increase_only=["amount"],
+            decrease_only=["amount"],
+            categories={"country": ["de", "fr"]},
+        )
     pd.testing.assert_frame_equal(moved[columns], orders()[0][columns])
 
 

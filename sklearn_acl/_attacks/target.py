@@ -128,7 +128,8 @@ class Target:
                 (int(self.attacked.sum()), int(np.count_nonzero(self.rules.budget))),
                 "The attacked cells of this sparse X",
                 "Lower the number of rows per call, or the columns that can move (the "
-                "threat's immutable). Scorers and reports need no such matrix.",
+                "threat's immutable). Reports, and scorers from a name or make_scorer, "
+                "need no such matrix.",
             )
 
     def _deltas(

@@ -5,18 +5,20 @@ activation by the line that errs on the safe side. What is left is linear in the
 perturbation, and `Region.maximize` finds its exact worst case.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._lowering import Activation, Affine, Response
+from .._memory import slices
 from .._threat import Region
 from .._threat.norms import LInf
 from .lines import Lines, enclose
 
-_CELLS_PER_BATCH = 2**16  # small enough to stay in the processor's cache
+_CACHED_CELLS = 2**16  # few enough to stay in the processor's cache
+_MIN_QUERIES = 32
 _TUNING_STEPS = 8
 _FIRST_TUNING_STEP = 0.5
 _TUNING_DECAY = 0.7
@@ -73,9 +75,9 @@ class Relaxation:
         weight: Tensor = affine.weight
         # The ℓ1 penalty leaves most units at 0 on every row: drop them for good.
         live = ((low != 0) | (high != 0)).any(dim=0)
-        if live.any() and not live.all():
+        if live.any() and not live.all() and stage.weight.ndim == 2:
             lines = Lines(*(part[:, live] for part in stage.lines))
-            stage = _Stage(dense(stage.weight)[live], stage.bias[..., live], lines)
+            stage = _Stage(stage.weight[live], stage.bias[..., live], lines)
             low, high, weight = low[:, live], high[:, live], dense(weight)[:, live]
         self._stages.append(stage)
         self.last_weight, self.last_bias = weight, affine.bias
@@ -155,10 +157,10 @@ class Relaxation:
         delta = self.region.take(rows).maximize(-weights.detach())
         return shift + (weights * delta).sum(dim=1), delta
 
-    def _batches(self, n_queries: int) -> Iterator[slice]:
+    def _batches(self, n_queries: int) -> list[slice]:
         weights = [self.last_weight, *(stage.weight for stage in self._stages)]
-        size = max(_CELLS_PER_BATCH // max(w.shape[-1] for w in weights), 32)
-        return (slice(start, start + size) for start in range(0, n_queries, size))
+        width = max(weight.shape[-1] for weight in weights)
+        return slices(n_queries, width, max(_CACHED_CELLS, _MIN_QUERIES * width))
 
 
 def times(vectors: Tensor, weight: Tensor) -> Tensor:

@@ -22,6 +22,11 @@ from .saved import Versioned
 from .supervision import Supervision, is_continuous
 
 _AUTO_EPSILON = 0.1
+_NUMBERS_ONLY = (
+    "By itself the encoder reads only numbers. If X holds strings or gaps, give it a "
+    "ColumnTransformer or an imputer as preprocessor=, not as an earlier step, so that "
+    "the threat still speaks of raw columns."
+)
 
 
 class AdversarialContrastiveEncoder(
@@ -50,7 +55,8 @@ class AdversarialContrastiveEncoder(
         By default, an unbounded ℓ∞ ball.
     l1_lambda : float or "auto", default="auto"
         The paper's λ, on the first layer's weights as trained. "auto" is
-        0.4 √(n_features / n_classes) / n_samples for the block loss, else 1e-4.
+        0.4 √(n_features / n_classes) / n_samples for the block loss, else 1e-4, and
+        never over 2 / n_features.
     preprocessor : transformer, default=None
         Cloned, fitted and trained through, so that `epsilon` and `threat` speak of
         raw columns.
@@ -235,20 +241,19 @@ class AdversarialContrastiveEncoder(
         sizes = *features.shape, len(supervision.classes)
         recipe = recipe.resolve(*sizes)
         recipe.check_size(*sizes)
-        embedding, loss_curve = train(
-            recipe,
-            Inputs(rules, preprocessor, features, recipe),
-            supervision.labels,
-            supervision.class_weights(self.class_weight),
-            supervision.attacked(rules),
-            seed,
-        )
+        inputs = Inputs(rules, preprocessor, features, recipe)
+        weights = supervision.class_weights(self.class_weight)
+        attacked = supervision.attacked(rules)
         reference_rows = keep_rows(
             X, supervision.labeled, supervision.y, self.max_reference_rows, seed
         )
-        # Nothing is stored before here, so a fit that fails keeps the last model whole.
+        # Bad input has cost nothing so far. From here, a fit that stops must not leave
+        # the last model behind Pipeline steps that have already been refitted.
+        self._forget_fit()
+        embedding, loss_curve = train(
+            recipe, inputs, supervision.labels, weights, attacked, seed
+        )
         validate_data(self, X, skip_check_array=True)
-        self.layers_, self.normalize_ = embedding
         self.loss_curve_ = loss_curve
         self.preprocessor_ = preprocessor
         self.epsilon_ = rules.budget
@@ -256,8 +261,9 @@ class AdversarialContrastiveEncoder(
         self.loss_, self.positives_ = recipe.loss, recipe.positives
         self.l1_lambda_ = recipe.l1_lambda
         self.n_iter_ = len(self.loss_curve_)
-        self.n_components_ = len(self.layers_[-1][1])
+        self.n_components_ = len(embedding.layers[-1][1])
         self.reference_rows_ = reference_rows
+        self.normalize_, self.layers_ = embedding.normalize, embedding.layers
         return self
 
     def transform(self, X: Any) -> np.ndarray:
@@ -300,6 +306,10 @@ class AdversarialContrastiveEncoder(
         tags.input_tags.sparse = True
         return tags
 
+    def _forget_fit(self) -> None:
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+
     def _only_layer(self) -> tuple[np.ndarray, np.ndarray]:
         check_is_fitted(self)
         if len(self.layers_) > 1:
@@ -309,9 +319,13 @@ class AdversarialContrastiveEncoder(
     def _read(self, X: Any) -> Table:
         if self.preprocessor is not None:
             return Table(X)
-        rows = check_array(
-            X, estimator=self, input_name="X", ensure_min_samples=2, **NUMERIC_ROWS
-        )
+        try:
+            rows = check_array(
+                X, estimator=self, input_name="X", ensure_min_samples=2, **NUMERIC_ROWS
+            )
+        except ValueError as error:
+            error.add_note(_NUMBERS_ONLY)
+            raise
         # Categories that are numbers stay categories, as they do in scoring.
         table = Table(X if has_categories(X) else rows)
         table.names = list(X.columns) if hasattr(X, "columns") else None

@@ -34,22 +34,24 @@ class TrainingRecorder(OneToOneFeatureMixin, TransformerMixin, Versioned):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Copy the rows and their labels."""
-        self._fitted_on_frame = is_frame(X)
-        self._check(X, reset=True)
-        self.reference_rows_ = None
+        kept = None
         if y is not None:
             labeled, labels = split_labels(y, unlabeled=None)
             check_consistent_length(X, labeled)
-            rows = take_rows(X, np.flatnonzero(labeled))
-            self.reference_rows_ = ReferenceRows(rows, labels.copy())
+            kept = ReferenceRows(take_rows(X, np.flatnonzero(labeled)), labels.copy())
+        self._check(X, is_frame(X), reset=True)
+        self._fitted_on_frame, self.reference_rows_ = is_frame(X), kept
         return self
 
     def transform(self, X: Any) -> Any:
         """Return `X` as it came, or as an array if that is what `fit` saw."""
         check_is_fitted(self)
-        X = self._check(X, reset=False)
+        X = self._check(X, self._fitted_on_frame and is_frame(X), reset=False)
         # set_output renames the columns of whatever frame it is handed.
         return copy(X) if is_frame(X) else X
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "reference_rows_")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -58,8 +60,8 @@ class TrainingRecorder(OneToOneFeatureMixin, TransformerMixin, Versioned):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _check(self, X: Any, reset: bool) -> Any:
-        if self._fitted_on_frame and is_frame(X):
+    def _check(self, X: Any, keep_frame: bool, reset: bool) -> Any:
+        if keep_frame:
             return validate_data(self, X, reset=reset, skip_check_array=True)
         return validate_data(
             self,

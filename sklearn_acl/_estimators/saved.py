@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from sklearn.base import BaseEstimator
 
 from .packed_frame import PackedFrame
@@ -14,6 +15,8 @@ class Versioned(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**super().__getstate__(), "_format_version": FORMAT_VERSION}
+        if isinstance(state.get("device"), torch.device):
+            state["device"] = str(state["device"])
         if (rows := state.get("reference_rows_")) and hasattr(rows.X, "iloc"):
             state["reference_rows_"] = rows._replace(X=PackedFrame.pack(rows.X))
         return state

@@ -81,6 +81,7 @@ def _warn_if_marked(y: np.ndarray) -> None:
     if share >= 0.4 or not is_signed_scale:
         warnings.warn(
             "y holds -1 beside other classes, and it is being learnt as a class. If it "
-            "marks unlabelled rows, pass unlabeled=-1; if not, rename that class.",
+            "marks unlabelled rows, pass unlabeled=-1 and wrap the classifier in "
+            "LabeledOnly; if not, rename that class.",
             stacklevel=4,
         )

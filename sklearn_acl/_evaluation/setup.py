@@ -143,6 +143,7 @@ def _warn_on_mixed_units(target: Target) -> None:
             f"The attacker's budgets run from {ratios.min():.2g} to "
             f"{ratios.max():.2g} times those that the encoder trained with, which "
             "suggests mixed units. epsilon is in the units of the X given to each "
-            "call: pass threat=ThreatModel(scale=X.std(axis=0)).",
+            "call: pass the threat that the encoder trained with or, if it had none, "
+            "threat=ThreatModel(scale=X.std(axis=0)).",
             stacklevel=4,
         )

@@ -9,6 +9,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 from .._labels import is_missing, is_number
+from .._memory import slices
 from .._table import to_dense
 from .circuit import Forms
 from .columns import Columns, Origin
@@ -62,14 +63,15 @@ def _category_encoder(encoder: Encoder, columns: Columns) -> Columns:
     circuit = columns.circuit
     reference = _reference_row(encoder, columns)
     start = _encode(encoder, reference[None])
-    registers, tables = [0], [start]
+    registers, tables = [0], [sparse.csr_array(start)]
     for position in range(len(columns)):
         levels, flags = _levels(encoder, columns, position)
         rows = np.tile(reference, (len(levels), 1))
         rows[:, position] = levels
         registers += flags
-        tables.append(_encode(encoder, rows) - start)
-    forms = sparse.csr_array(np.vstack(tables).T) @ circuit.forms(
+        for part in slices(len(rows), start.size):
+            tables.append(sparse.csr_array(_encode(encoder, rows[part]) - start))
+    forms = sparse.csr_array(sparse.vstack(tables).T) @ circuit.forms(
         [{register: 1} for register in registers]
     )
     width = forms.shape[0] // 2

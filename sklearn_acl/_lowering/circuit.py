@@ -151,7 +151,7 @@ def _to_affine(forms: Forms, registers: np.ndarray) -> Affine:
         return Affine(weight.diagonal(), bias)
     check_fits(
         weight.shape,
-        "The gradient of a step that selects or mixes columns",
-        "Have it keep fewer columns, or apply it to X beforehand.",
+        "The weights of a step that encodes, selects or mixes columns",
+        "Have it read or keep fewer columns, or apply it to X beforehand.",
     )
     return Affine(weight.toarray(), bias)

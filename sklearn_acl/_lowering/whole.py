@@ -69,14 +69,14 @@ def check_network(
     is_right: Callable[[Any, np.ndarray], bool],
 ) -> None:
     """Compare a network with its estimator on real rows, perturbed at random."""
-    rows = np.unique(np.linspace(0, rules.table.n_rows - 1, 128).astype(int))
+    rows = rules.table.sample(128)
     coordinates = rules.coordinates(rows)
     region = rules.region(coordinates, np.ones(len(rows), dtype=bool))
     delta = region.snap(region.sample(torch.Generator().manual_seed(0)))
     moved = rules.apply(rows, delta.numpy())
     # A narrow float rounds a move off, so read back what the estimator will see.
     slides = np.flatnonzero(rules.budget)
-    moves = Table(moved).rows(slice(None))[:, slides] - coordinates[:, slides]
+    moves = Table(moved).rows()[:, slides] - coordinates[:, slides]
     delta.numpy()[:, slides] = np.nan_to_num(moves) / rules.budget[slides]
     if not is_right(moved, network.around(coordinates, rules.unit)(delta).numpy()):
         names = ", ".join(type(step).__name__ for step in steps_of(estimator))

@@ -20,7 +20,10 @@ def find_column(table: Table, key: Any, field: str) -> int:
     if table.names is not None:
         known = f"Its columns are {table.names}."
     else:
-        known = f"It has {table.n_columns} columns; names need a DataFrame."
+        known = (
+            f"It has {table.n_columns} columns; names need a DataFrame. If a step "
+            "comes before the encoder, pass it as the encoder's preprocessor instead."
+        )
     raise ValueError(f"The threat's {field} names column {key!r}, not in X. {known}")
 
 

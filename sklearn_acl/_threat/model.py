@@ -25,7 +25,8 @@ class ThreatModel:
         The norm of the ball, after each column's move is divided by its `scale`.
     scale : per-column values, default=None
         One multiplier of `epsilon` per numeric column, such as ``X.std(axis=0)``.
-        Given by name, it must cover every column that can move.
+        Given by name, it must cover every column that can move. A column's budget is
+        the same on every row.
     bounds : (low, high), default=None
         Per-column values, or None for no limit. Training rows must respect them. In
         scoring, a cell that is already outside may only move inwards.

@@ -139,12 +139,12 @@ class Rules:
 
     def warn_if_too_coarse(self) -> None:
         """Attacked rows keep their dtype, in which a small move can round to none."""
-        rows = np.unique(np.linspace(0, self.table.n_rows - 1, 32).astype(int))
+        rows = self.table.sample(32)
         before = self.table.rows(rows)
         moved = self.table.rebuild(
             rows, before + self.budget, np.zeros(before.shape[1], bool)
         )
-        moves = Table(moved).rows(slice(None)) - before
+        moves = Table(moved).rows() - before
         if (stuck := (self.budget > 0) & (np.fmax.reduce(moves) == 0)).any():
             warnings.warn(
                 f"The budget of {describe(self.table, stuck)} is below the precision "
@@ -178,7 +178,7 @@ class Rules:
             self.table,
             slides & ~(np.isfinite(scale) & (scale >= 0)),
             "The threat's scale needs a finite number >= 0 for {}. Give one, or list "
-            "what cannot move in immutable.",
+            "those columns in immutable.",
         )
         return np.where(slides, scale, 0)
 

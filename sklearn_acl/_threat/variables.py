@@ -103,7 +103,14 @@ class Variables:
                 f"The threat's categories gives {targets!r} for column "
                 f"{table.describe(column)}, which holds numbers. List numbers."
             )
-        if immutable[column] or not self._limit:
+        if not self._limit:
+            return
+        if immutable[column]:
+            warnings.warn(
+                f"Column {table.describe(column)} is in both categories and immutable, "
+                "so it cannot switch. Take it out of one of them.",
+                stacklevel=2,
+            )
             return
         allowed = [table.code(column, target) for target in targets]
         levels = np.unique(np.concatenate([table.column(column), allowed]))

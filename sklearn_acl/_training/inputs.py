@@ -15,7 +15,7 @@ from .._lowering import (
     check_network,
     lower,
 )
-from .._memory import read_floats
+from .._memory import check_fits, read_floats
 from .._table import extremes, to_dense
 from .._threat import Region, Rules
 from .embedding import Layer
@@ -81,6 +81,11 @@ class Inputs:
         if sparse.issparse(self.features):
             features = read_floats(self.features, rows)
             return sparse.csr_matrix(features @ sparse.diags(1 / self.scale))
+        check_fits(
+            (len(rows), self.n_features),
+            "The rows among which neighbours are sought",
+            "Lower the number of columns, or pass a sparse X.",
+        )
         return self.clean(rows)
 
     def attackable(
