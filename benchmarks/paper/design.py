@@ -1,4 +1,8 @@
-"""Every choice behind Figures 1 and 2. All were fixed before any result was seen."""
+"""Every choice behind Figures 1 and 2.
+
+The image sets are as large as an hour of compute allows. All else was fixed before any
+result was seen.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -83,8 +87,8 @@ FULL = Protocol(
         "a9a": Size(max_iter=1, batch_size=128),
         "spambase": Size(max_iter=3, batch_size=64, n_epsilons=3),
         "waveform": Size(max_iter=3, batch_size=64, n_epsilons=3),
-        "mnist": Size(max_iter=5, batch_size=50, n_train=1000, n_test=1000),
-        "cifar10": Size(max_iter=5, batch_size=50, n_train=500, n_test=500),
+        "mnist": Size(max_iter=5, batch_size=50, n_train=1500, n_test=1500),
+        "cifar10": Size(max_iter=5, batch_size=50, n_train=700, n_test=700),
     },
 )
 QUICK = Protocol(
