@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs
+.PHONY: demo test test-oldest lint docs
 
 demo: .venv/.demo
 	$(BIN)/python examples/demo.py
 
 test: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
+
+test-oldest:
+	$(PYTHON) -m venv build/oldest
+	build/oldest/bin/pip install --quiet --constraint .ci/oldest.txt --editable ".[dev]"
+	OMP_NUM_THREADS=1 build/oldest/bin/pytest -n 2
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -46,12 +46,12 @@ def orders(n_rows=150, seed=0):
             "items": rng.integers(0, 6, n_rows),
             "age": np.where(rng.random(n_rows) < 0.15, np.nan, rng.normal(size=n_rows)),
             "country": rng.choice(["de", "fr", "uk"], n_rows),
-            "device": pd.Categorical(rng.choice(["app", "web", None], n_rows)),
+            "channel": pd.Categorical(rng.choice(["app", "web", None], n_rows)),
             "is_new": rng.random(n_rows) < 0.5,
         }
     )
     risk = X["amount"] / 3 - X["items"] * (X["country"] != "fr") / 2 + X["is_new"]
-    risk += (X["device"] == "web") + rng.normal(size=n_rows) / 2
+    risk += (X["channel"] == "web") + rng.normal(size=n_rows) / 2
     X.index = rng.permutation(n_rows) + 1000
     return X, np.where(risk > risk.median(), "fraud", "ok")
 
@@ -60,6 +60,6 @@ def orders_preprocessor():
     numbers = make_pipeline(SimpleImputer(add_indicator=True), StandardScaler())
     return make_column_transformer(
         (numbers, ["amount", "items", "age"]),
-        (OneHotEncoder(handle_unknown="ignore"), ["country", "device"]),
+        (OneHotEncoder(handle_unknown="ignore"), ["country", "channel"]),
         remainder="passthrough",
     )

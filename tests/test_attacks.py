@@ -33,7 +33,7 @@ from .helpers import (
 NUMBERS = ["amount", "items", "age"]
 LEVELS = {
     "country": ["de", "fr", "uk"],
-    "device": ["app", "web"],
+    "channel": ["app", "web"],
     "is_new": [False, True],
 }
 

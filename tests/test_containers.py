@@ -67,7 +67,7 @@ def test_a_column_near_a_billion_keeps_its_precision():
 def test_chunks_change_nothing(monkeypatch):
     rows, labels = orders()
     model = make_pipeline(orders_preprocessor(), LogisticRegression()).fit(rows, labels)
-    threat = ThreatModel(categories={"device": ["app", "web"]})
+    threat = ThreatModel(categories={"channel": ["app", "web"]})
     whole = adversarial_examples(model, rows, labels, epsilon=1, threat=threat)
     monkeypatch.setattr("sklearn_acl._attacks.target._MAX_CHUNK_ROWS", 7)
     chunked = adversarial_examples(model, rows, labels, epsilon=1, threat=threat)

@@ -283,7 +283,7 @@ def test_a_report_is_the_same_for_any_container(name):
 # Frames with categories and gaps
 
 ORDERS, FRAUD = orders(160)
-ORDERS["device"] = ORDERS["device"].astype(object).fillna("none").astype(str)
+ORDERS["channel"] = ORDERS["channel"].astype(object).fillna("none").astype(str)
 POLARS_ORDERS = pl.DataFrame(ORDERS.to_dict("list")).fill_nan(None)
 COUNTRIES = ["de", "fr", "uk"]
 SWITCHES = ThreatModel(
@@ -322,12 +322,12 @@ def plain_orders():
         ORDERS.astype(
             {
                 "country": pd.CategoricalDtype(["uk", "us", "fr", "de"], ordered=True),
-                "device": "category",
+                "channel": "category",
                 "is_new": "category",
             }
         ).set_axis(SHUFFLED % 3),
         POLARS_ORDERS.cast(
-            {"country": pl.Enum(["uk", "us", "fr", "de"]), "device": pl.Categorical}
+            {"country": pl.Enum(["uk", "us", "fr", "de"]), "channel": pl.Categorical}
         ),
         POLARS_ORDERS.cast({"country": pl.Categorical, "items": pl.UInt8}),
     ],
@@ -595,7 +595,7 @@ BAD_ROWS = {
     "dates": (frame(X).assign(b=DAYS), "DateTime64|Timestamp"),
     "1D": (X[:, 0], "2D"),
     "series": (pd.Series(X[:, 0]), "2D|2-dimensional"),
-    "sparse 1D": (sparse.coo_array(X[:, 0]), "2D"),
+    "sparse 1D": (sparse.coo_array(X[:, 0]), "2D|1 sample"),
     "3D": (X.reshape(160, 2, 2), "dim 3|2D"),
     "no columns": (X[:, :0], "0 feature|non-empty"),
     "ragged": ([*X[1:].tolist(), [1.0]], "inhomogeneous"),

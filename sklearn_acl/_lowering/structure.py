@@ -1,5 +1,6 @@
 """Steps that run other steps side by side."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,16 @@ from .dispatch import lower, translate
 
 @translate.register(ColumnTransformer)
 def _column_transformer(step: ColumnTransformer, columns: Columns) -> Columns:
-    branches = [
-        (name, transformer, columns.select(_positions(step, selection, columns)))
-        for name, transformer, selection in step.transformers_
-        if transformer != "drop"
-    ]
+    with warnings.catch_warnings():
+        # scikit-learn 1.6 warns of names in place of positions. Either will do.
+        warnings.filterwarnings(
+            "ignore", r"\s*The format of the columns", FutureWarning
+        )
+        branches = [
+            (name, transformer, columns.select(_positions(step, selection, columns)))
+            for name, transformer, selection in step.transformers_
+            if transformer != "drop"
+        ]
     return _join(step, branches)
 
 
