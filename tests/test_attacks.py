@@ -103,6 +103,7 @@ def assert_legal(moved, X, y, epsilon, threat):
                 ).any()
 
 
+@pytest.mark.filterwarnings("ignore:Column .* is in both categories and immutable")
 @pytest.mark.parametrize("head", ["linear", "mlp", "forest"])
 @settings(max_examples=25)
 @given(threat=threats(), epsilon=st.sampled_from([1, 2.5]))

@@ -626,6 +626,8 @@ def fitted():
 @pytest.mark.parametrize("name", BAD_ROWS)
 def test_bad_rows_get_a_message_that_names_the_cause(name):
     rows, message = BAD_ROWS[name]
+    if name == "sparse 1D" and rows.ndim == 2:
+        pytest.skip("scipy has 1D sparse arrays from 1.13")
     fits = [small_encoder().fit, small_encoder(preprocessor=MaxAbsScaler()).fit]
     for call in [*fits, lambda r, _: fitted()[0].transform(r), *scorings(fitted())]:
         with pytest.raises((ValueError, TypeError), match=message):

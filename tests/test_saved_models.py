@@ -1,4 +1,8 @@
-"""Fitted models survive being saved. The files in saved/ are never rewritten."""
+"""Fitted models survive being saved.
+
+The files in saved/ are never rewritten. Save a new one with pickle's protocol 4:
+numpy 1 cannot read what numpy 2 writes with protocol 5.
+"""
 
 import io
 import pickle
