@@ -9,7 +9,6 @@ from ._evaluation import (
     generalization_gap,
     robustness_report,
 )
-from ._lowering import to_torch
 from ._model_selection import (
     LabeledKFold,
     forget_training_rows,
@@ -19,6 +18,7 @@ from ._model_selection import (
 )
 from ._plotting import GapDisplay, RobustnessCurveDisplay
 from ._threat import ThreatModel
+from ._translate import to_torch
 
 __version__ = "0.1.0"
 

@@ -1,22 +1,22 @@
 """Searches for the worst legal perturbation."""
 
-from .ascend import Best, FixedPace, ascend
+from .ascend import Best, FixedStepSize, ascend
 from .goals import ClassScore, Goal, Misclassify
 from .gradient import GradientAttack
 from .query import QueryAttack
-from .target import Attack, Chunk, Question, Target
+from .task import Attack, AttackTask, Chunk, Method
 
 __all__ = [
     "Attack",
+    "AttackTask",
     "Best",
     "Chunk",
     "ClassScore",
-    "FixedPace",
+    "FixedStepSize",
     "Goal",
     "GradientAttack",
+    "Method",
     "Misclassify",
     "QueryAttack",
-    "Question",
-    "Target",
     "ascend",
 ]

@@ -13,20 +13,20 @@ Loss = Callable[[Tensor], Tensor]  # from perturbations to one loss per row
 _ALL = slice(None)
 
 
-class Pace(Protocol):
+class StepSize(Protocol):
     def __call__(self, delta: Tensor, value: Tensor) -> float | Tensor:
         """Look at an iterate, and return the size of the next step."""
 
 
 def ascend(
-    loss: Loss, region: Region, start: Tensor, n_steps: int, pace: Pace
+    loss: Loss, region: Region, start: Tensor, n_steps: int, step_size: StepSize
 ) -> Tensor:
     """Take projected gradient steps from a position, and return the last iterate."""
     position = start
     for _ in range(n_steps):
         delta = region.snap(position)
         value, gradient = value_and_gradient(loss, delta)
-        position = region.step(position, gradient, pace(delta, value))
+        position = region.step(position, gradient, step_size(delta, value))
     return region.snap(position)
 
 
@@ -51,7 +51,7 @@ class Best:
         self.value[rows] = torch.where(better, value, self.value[rows])
 
 
-class FixedPace:
+class FixedStepSize:
     """Textbook PGD, which may also show each iterate to a `Best`."""
 
     def __init__(self, size: float, best: Best | None = None) -> None:
@@ -63,7 +63,7 @@ class FixedPace:
         return self.size
 
 
-class AdaptivePace:
+class AdaptiveStepSize:
     """Steps shrink from `first_size` towards 0, and faster on a row that overshoots."""
 
     def __init__(self, best: Best, first_size: float, n_steps: int) -> None:

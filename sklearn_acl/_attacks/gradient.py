@@ -11,7 +11,7 @@ from .._progress import Progress
 from .._validation import check_count, check_verbose
 from .goals import Goal
 from .search import Problem, Search
-from .target import Chunk, Target
+from .task import AttackTask, Chunk
 
 _CLOSE_CALL_RESTARTS = 5  # for each of n_restarts
 
@@ -55,12 +55,12 @@ class GradientAttack:
         check_verbose(self.verbose)
 
     def _search(
-        self, target: Target, chunk: Chunk, goal: Goal, progress: Progress
+        self, task: AttackTask, chunk: Chunk, goal: Goal, progress: Progress
     ) -> Tensor:
-        network = target.network
+        network = task.network
         dtype = torch.float64 if network.is_linear else torch.float32
         response = network.around(
-            chunk.coordinates, target.rules.unit, dtype, target.device
+            chunk.coordinates, task.adversary.unit, dtype, task.device
         )
         search = Search(Problem(response, chunk.region, goal), self.n_steps)
         if not network.is_linear:

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._lowering import class_scores, has_softmax
 from .._progress import Progress
 from .._threat import Region
+from .._translate import class_scores, has_softmax
 from .._validation import check_count, check_verbose
 from .ascend import Best
 from .goals import Goal
-from .target import Chunk, Target
+from .task import AttackTask, Chunk
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +49,7 @@ class QueryAttack:
         check_verbose(self.verbose)
 
     def _search(
-        self, target: Target, chunk: Chunk, goal: Goal, progress: Progress
+        self, task: AttackTask, chunk: Chunk, goal: Goal, progress: Progress
     ) -> Tensor:
         result = chunk.region.zeros()
         rows = chunk.region.movable().nonzero().ravel()
@@ -59,8 +59,8 @@ class QueryAttack:
         region, goal = chunk.region.take(rows), goal.take(rows)
 
         def loss(delta: Tensor) -> Tensor:
-            X = target.rules.apply(chunk.rows[rows.numpy()], delta.numpy())
-            return goal(torch.tensor(_logits(target.estimator, X), dtype=torch.float64))
+            X = task.adversary.apply(chunk.rows[rows.numpy()], delta.numpy())
+            return goal(torch.tensor(_logits(task.estimator, X), dtype=torch.float64))
 
         best = Best(region.zeros(), loss(region.zeros()))
         generator = torch.Generator().manual_seed(int(self.random_state))
@@ -103,5 +103,7 @@ def _mutate(
             chance = (share * n_groups / n_changes).clamp_max(0.5)
             redraw = uniform(len(delta), 1) < chance
             level = (uniform() * switches.mask).argmax(dim=1, keepdim=True)
-            position = torch.where(redraw, switches.insist(position, level), position)
+            position = torch.where(
+                redraw, switches.force_levels(position, level), position
+            )
     return region.snap(region.project(position))

@@ -8,9 +8,9 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from .._lowering import Response
 from .._threat import Region, Switches
-from .ascend import AdaptivePace, Best, ascend, value_and_gradient
+from .._translate import LocalNetwork
+from .ascend import AdaptiveStepSize, Best, ascend, value_and_gradient
 from .goals import Goal, Misclassify
 
 _ACROSS_THE_BALL = 2.0
@@ -24,7 +24,7 @@ _MAX_SHARE_WITHOUT_GRADIENT = 0.2
 class Problem:
     """Maximise `goal` of `response` over `region`, on top of a `held` perturbation."""
 
-    response: Response
+    response: LocalNetwork
     region: Region
     goal: Goal
     held: Tensor | None = None
@@ -47,8 +47,8 @@ class Problem:
         if self.is_linear():
             return self.region.maximize(value_and_gradient(self.loss, start)[1])
         best = Best(start, torch.full_like(self.response.base[:, 0], -torch.inf))
-        pace = AdaptivePace(best, first_size, n_steps)
-        last = ascend(self.loss, self.region, start, n_steps, pace)
+        step_size = AdaptiveStepSize(best, first_size, n_steps)
+        last = ascend(self.loss, self.region, start, n_steps, step_size)
         best.offer(last, self.loss(last))
         return best.delta
 
@@ -136,7 +136,9 @@ class Search:
         rows = (self._open & possible).nonzero().ravel()
         position = self.best.delta[rows].masked_fill(switches.mask & afresh, 0)
         coordinates = switches.coordinates[groups, levels].expand(len(rows), -1)
-        self._slide(rows, switches.insist(position, coordinates), 2, _ACROSS_THE_BALL)
+        self._slide(
+            rows, switches.force_levels(position, coordinates), 2, _ACROSS_THE_BALL
+        )
 
     def _slide(
         self, rows: Tensor, position: Tensor, n_steps: int, first_size: float

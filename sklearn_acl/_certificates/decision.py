@@ -10,8 +10,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.svm import LinearSVC
 
-from .._attacks import Target
-from .._lowering import TOLERANCE, has_softmax, steps_of
+from .._attacks import AttackTask
+from .._translate import TOLERANCE, has_softmax, steps_of
 
 _MIN_ROUNDING = 1e-9
 _SAFETY_FACTOR = 10
@@ -25,13 +25,13 @@ class Decision(NamedTuple):
     slack: np.ndarray  # (n_rows,)
 
 
-def read_decision(target: Target) -> Decision:
+def read_decision(task: AttackTask) -> Decision:
     """Work out the rule, and check it against the estimator on the clean rows."""
-    estimator, logits = target.estimator, _clean_logits(target)
+    estimator, logits = task.estimator, _clean_logits(task)
     wrapper = _threshold_wrapper(estimator)
     size = 1 + np.abs(logits).max(axis=1, keepdims=True)
     rounding, dtype = _MIN_ROUNDING, np.dtype(np.float64)
-    for error, dtype in _errors(target, logits, wrapper):
+    for error, dtype in _errors(task, logits, wrapper):
         rounding = max(rounding, (error / size).max(), np.finfo(dtype).eps)
     if not rounding <= TOLERANCE:
         _refuse(estimator, "its probabilities are not the softmax of its scores")
@@ -39,12 +39,12 @@ def read_decision(target: Target) -> Decision:
     if wrapper is not None:
         offsets[1] = -_threshold(wrapper, dtype)
     decision = Decision(offsets, _SAFETY_FACTOR * rounding * size.ravel())
-    _check_predictions(target, logits, decision)
+    _check_predictions(task, logits, decision)
     return decision
 
 
-def _clean_logits(target: Target) -> np.ndarray:
-    parts = (target.network(torch.tensor(c.coordinates)) for c in target.chunks())
+def _clean_logits(task: AttackTask) -> np.ndarray:
+    parts = (task.network(torch.tensor(c.coordinates)) for c in task.chunks())
     return torch.cat(list(parts)).numpy()
 
 
@@ -62,16 +62,16 @@ def _thresholds_probability(wrapper: Any) -> bool:
 
 
 def _errors(
-    target: Target, logits: np.ndarray, wrapper: Any
+    task: AttackTask, logits: np.ndarray, wrapper: Any
 ) -> list[tuple[np.ndarray, np.dtype]]:
     """Return how far each kind of score that matters is from ours, and its dtype."""
-    estimator, errors = target.estimator, []
+    estimator, errors = task.estimator, []
     if has_margins := hasattr(estimator, "decision_function"):
-        own = target.ask(estimator.decision_function).reshape(len(logits), -1)
+        own = task.call_on_clean(estimator.decision_function).reshape(len(logits), -1)
         errors.append((np.abs(own - logits[:, -own.shape[1] :]), own.dtype))
     ranks_by_probability = logits.shape[1] > 2 and has_softmax(estimator)
     if not has_margins or ranks_by_probability or _thresholds_probability(wrapper):
-        own = target.ask(estimator.predict_proba)
+        own = task.call_on_clean(estimator.predict_proba)
         # The logarithm of a small probability has lost too many digits to compare.
         floor = np.log(0.05)
         ours = log_softmax(logits, axis=1).clip(min=floor)
@@ -100,12 +100,14 @@ def _threshold(wrapper: Any, dtype: np.dtype) -> float:
     return high
 
 
-def _check_predictions(target: Target, logits: np.ndarray, decision: Decision) -> None:
-    estimator, scores = target.estimator, logits + decision.offsets
+def _check_predictions(
+    task: AttackTask, logits: np.ndarray, decision: Decision
+) -> None:
+    estimator, scores = task.estimator, logits + decision.offsets
     runner_up, best = np.sort(scores, axis=1)[:, -2:].T
     ours = np.asarray(estimator.classes_)[scores.argmax(axis=1)]
     is_clear = best - runner_up > decision.slack
-    if (is_clear & (ours != target.ask(estimator.predict))).any():
+    if (is_clear & (ours != task.call_on_clean(estimator.predict))).any():
         _refuse(estimator, "it does not predict the class with the highest score")
 
 

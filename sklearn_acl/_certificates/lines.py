@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._lowering import Activation
+from .._translate import Activation
 
 
 class Lines(NamedTuple):

@@ -6,21 +6,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._attacks import Target
-from .._lowering import Normalize, Response, steps_of
+from .._attacks import AttackTask
 from .._threat import Region
+from .._translate import LocalNetwork, Normalize, steps_of
 from .relaxation import Relaxation, dense
 from .sphere import Sphere
 
 
-def check_boundable(target: Target) -> None:
+def check_boundable(task: AttackTask) -> None:
     """Refuse a network in which a normalisation is not the last word but one."""
-    layers: list[Any] = [target.network.first, *target.network.rest]
+    layers: list[Any] = [task.network.first, *task.network.rest]
     for depth, layer in enumerate(layers):
         if isinstance(layer, Normalize) and (
             depth != len(layers) - 2 or layer.width != len(layers[depth - 1].bias)
         ):
-            *steps, head = (type(step).__name__ for step in steps_of(target.estimator))
+            *steps, head = (type(step).__name__ for step in steps_of(task.estimator))
             raise ValueError(
                 f"Cannot certify {head} after {', '.join(steps)}: the encoder's "
                 "embedding has unit length, which can be bounded only if affine steps "
@@ -32,7 +32,7 @@ def check_boundable(target: Target) -> None:
 class LogitBounds:
     """Lower bounds on linear functions of the logits, for one chunk of rows."""
 
-    def __init__(self, response: Response, region: Region) -> None:
+    def __init__(self, response: LocalNetwork, region: Region) -> None:
         self._sphere = None
         if len(response.layers) and isinstance(response.layers[-2], Normalize):
             head: Any = response.layers[-1]

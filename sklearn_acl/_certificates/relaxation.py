@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._lowering import Activation, Affine, Response
 from .._memory import slices
 from .._threat import Region
 from .._threat.norms import LInf
+from .._translate import Activation, Affine, LocalNetwork
 from .lines import Lines, enclose
 
 _CACHED_CELLS = 2**16  # few enough to stay in the processor's cache
@@ -46,7 +46,7 @@ class Relaxation:
         The range of that layer's inputs.
     """
 
-    def __init__(self, response: Response, region: Region) -> None:
+    def __init__(self, response: LocalNetwork, region: Region) -> None:
         self.response, self.region = response, region
         self._stages: list[_Stage] = []
         self.last_weight, self.last_bias = response.weight, response.base

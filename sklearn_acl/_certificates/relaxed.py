@@ -5,20 +5,20 @@ import torch
 from scipy.special import expit
 from torch import Tensor
 
-from .._attacks import Chunk, Target
-from .._lowering import has_softmax
+from .._attacks import AttackTask, Chunk
+from .._translate import has_softmax
 from .decision import Decision
 from .logits import LogitBounds
 
 
 def bound_rows(
-    target: Target, decision: Decision, proven: np.ndarray, scores: np.ndarray
+    task: AttackTask, decision: Decision, proven: np.ndarray, scores: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Weaken what holds for the clean rows into what holds under any attack.
 
     Parameters
     ----------
-    target : Target
+    task : AttackTask
     decision : Decision
     proven : ndarray of bool, shape (n_rows,)
         The rows that the estimator gets right.
@@ -31,13 +31,13 @@ def bound_rows(
         Scores are bounded from below on the rows of their class, else from above.
     """
     proven, scores = proven.copy(), scores.copy()
-    for chunk in target.chunks():
+    for chunk in task.chunks():
         # Rows that cannot move keep the estimator's own answers, ties and all.
         moves = chunk.region.movable().nonzero().ravel()
         if len(moves):
             rows, at = chunk.rows[moves.numpy()], moves.numpy()
             part = Chunk(rows, chunk.coordinates[at], chunk.region.take(moves))
-            proof = _Proof(target, part, decision)
+            proof = _Proof(task, part, decision)
             proven[rows] &= proof.holds().all(dim=1).numpy()
             scores[rows] = proof.scores(scores.dtype)
     return proven, scores
@@ -50,11 +50,11 @@ class _Proof:
     logit can exceed each other logit.
     """
 
-    def __init__(self, target: Target, chunk: Chunk, decision: Decision) -> None:
-        response = target.network.around(chunk.coordinates, target.rules.unit)
+    def __init__(self, task: AttackTask, chunk: Chunk, decision: Decision) -> None:
+        response = task.network.around(chunk.coordinates, task.adversary.unit)
         self._bounds = LogitBounds(response, chunk.region)
-        self._target = target
-        self._labels = torch.tensor(target.labels[chunk.rows])
+        self._task = task
+        self._labels = torch.tensor(task.labels[chunk.rows])
         self._slack = torch.tensor(decision.slack[chunk.rows])
         offsets = torch.tensor(decision.offsets)
         self._eye = torch.eye(len(offsets), dtype=torch.float64)
@@ -68,7 +68,7 @@ class _Proof:
         return (self.leads > self._needed) | self._is_own
 
     def scores(self, dtype: np.dtype) -> np.ndarray:
-        estimator = self._target.estimator
+        estimator = self._task.estimator
         if len(self._eye) > 2 and not has_softmax(estimator):
             return self._logits().numpy()
         if len(self._eye) > 2:
@@ -103,7 +103,7 @@ class _Proof:
     def _probabilities(self) -> Tensor:
         """A class's probability is 1 / Σ exp(another logit - its own)."""
         zeros = torch.zeros_like(self.leads)
-        if self._target.network.is_linear:
+        if self._task.network.is_linear:
             rises = (
                 self._gaps(-axis.expand_as(zeros), self._eye, zeros)
                 for axis in self._eye

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._lowering import MIN_NORM
+from .._translate import MIN_NORM
 from .relaxation import Relaxation, dense
 
 _N_MAJOR_AXES = 3
@@ -79,15 +79,15 @@ class Sphere:
     def _from_lengths(self, rows: Tensor, axes: Tensor, tune: bool) -> Tensor:
         """Set the least that z goes along each axis against how far it strays."""
         along = self.embedding.lowest(rows, axes, tune=tune)
-        astray, whole = self._astray(rows, axes), self._length.take(rows)
+        off_axis, whole = self._distance_from_axis(rows, axes), self._length.take(rows)
         length = torch.where(
             along > 0,
-            along.hypot(astray.most).minimum(whole.most),
-            along.hypot(astray.least).maximum(whole.least),
+            along.hypot(off_axis.most).minimum(whole.most),
+            along.hypot(off_axis.least).maximum(whole.least),
         )
         return along / length.clamp_min(MIN_NORM)
 
-    def _astray(self, rows: Tensor, axes: Tensor) -> _Range:
+    def _distance_from_axis(self, rows: Tensor, axes: Tensor) -> _Range:
         """Bound z's distance from each axis, given its distance from the main one."""
         sine = _across(self.main_axis.expand_as(axes), axes).norm(dim=1)
         aside, leak = self._aside.take(rows), sine * self._along.most[rows]

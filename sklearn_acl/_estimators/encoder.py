@@ -11,10 +11,10 @@ from sklearn.base import (
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._lowering import Columns, lower, translate
 from .._table import Table, as_container, has_categories, take_rows
-from .._threat import Rules, ThreatModel
+from .._threat import Adversary, ThreatModel
 from .._training import Embedding, Inputs, Recipe, spread, train
+from .._translate import Columns, lower, translate
 from .._validation import check_count, check_number, draw_seed
 from .preprocessing import NUMERIC_ROWS, check_features, fit_preprocessor
 from .reference import keep_rows
@@ -237,13 +237,13 @@ class AdversarialContrastiveEncoder(
             y = None  # a regressor's target, which these positives do not need
         supervision = Supervision.read(y, table.n_rows, self.unlabeled)
         preprocessor, features = self._preprocess(table, supervision)
-        rules = self._rules(table)
+        adversary = self._adversary(table)
         sizes = *features.shape, len(supervision.classes)
         recipe = recipe.resolve(*sizes)
         recipe.check_size(*sizes)
-        inputs = Inputs(rules, preprocessor, features, recipe)
+        inputs = Inputs(adversary, preprocessor, features, recipe)
         weights = supervision.class_weights(self.class_weight)
-        attacked = supervision.attacked(rules)
+        attacked = supervision.attacked(adversary)
         reference_rows = keep_rows(
             X, supervision.labeled, supervision.y, self.max_reference_rows, seed
         )
@@ -256,7 +256,7 @@ class AdversarialContrastiveEncoder(
         validate_data(self, X, skip_check_array=True)
         self.loss_curve_ = loss_curve
         self.preprocessor_ = preprocessor
-        self.epsilon_ = rules.budget
+        self.epsilon_ = adversary.budget
         self.labels_seen_ = supervision.classes
         self.loss_, self.positives_ = recipe.loss, recipe.positives
         self.l1_lambda_ = recipe.l1_lambda
@@ -331,14 +331,16 @@ class AdversarialContrastiveEncoder(
         table.names = list(X.columns) if hasattr(X, "columns") else None
         return table
 
-    def _rules(self, table: Table) -> Rules:
+    def _adversary(self, table: Table) -> Adversary:
         if isinstance(self.epsilon, str) and self.epsilon == "auto":
-            rules = Rules(self.threat, table, _AUTO_EPSILON, spread(table.cells)[1])
+            adversary = Adversary(
+                self.threat, table, _AUTO_EPSILON, spread(table.cells)[1]
+            )
         else:
             check_number(self.epsilon, 'epsilon, unless "auto",')
-            rules = Rules(self.threat, table, float(self.epsilon))
-        rules.check_within_bounds()
-        return rules
+            adversary = Adversary(self.threat, table, float(self.epsilon))
+        adversary.check_within_bounds()
+        return adversary
 
     def _preprocess(self, table: Table, supervision: Supervision) -> tuple[Any, Any]:
         """Return the fitted preprocessor, if any, and the features to train on."""

@@ -10,8 +10,8 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .._labels import split_labels
-from .._lowering import unwrap
 from .._table import take_rows
+from .._translate import unwrap
 from .saved import Versioned
 
 

@@ -9,8 +9,8 @@ from sklearn.utils import Tags, check_consistent_length
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._labels import split_labels
-from .._lowering import Columns, translate
 from .._table import as_container, is_frame, take_rows
+from .._translate import Columns, translate
 from .reference import ReferenceRows
 from .saved import Versioned
 

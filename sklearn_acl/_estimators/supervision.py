@@ -9,7 +9,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from .._labels import is_marker, split_labels
-from .._threat import Rules
+from .._threat import Adversary
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,11 @@ class Supervision:
             )
         return weights
 
-    def attacked(self, rules: Rules) -> np.ndarray:
+    def attacked(self, adversary: Adversary) -> np.ndarray:
         """An unlabelled row may be the attacker's, so it is attacked too."""
         attacked = np.ones(len(self.labels), dtype=bool)
         if len(self.y):
-            attacked[self.labeled] = rules.controls(self.classes)[
+            attacked[self.labeled] = adversary.controls(self.classes)[
                 self.labels[self.labeled]
             ]
         return attacked

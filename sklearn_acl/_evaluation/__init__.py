@@ -4,7 +4,7 @@ from .attacked import adversarial_auc, adversarial_examples
 from .certificate import certify
 from .gap import generalization_gap, measure_gap
 from .report import robustness_report
-from .setup import choose_attack, labeled_rows, make_target
+from .setup import choose_attack, labeled_rows, make_task
 from .sweep import METRICS, check_epsilons, sweep
 from .under_attack import score_attacked
 
@@ -17,7 +17,7 @@ __all__ = [
     "choose_attack",
     "generalization_gap",
     "labeled_rows",
-    "make_target",
+    "make_task",
     "measure_gap",
     "robustness_report",
     "score_attacked",

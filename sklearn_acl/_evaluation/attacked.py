@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from sklearn.metrics import roc_auc_score
 
-from .._attacks import Attack, ClassScore, Misclassify, Question, Target
-from .._lowering import class_scores, has_softmax
+from .._attacks import Attack, AttackTask, ClassScore, Method, Misclassify
 from .._threat import ThreatModel
-from .setup import choose_attack, make_target
+from .._translate import class_scores, has_softmax
+from .setup import choose_attack, make_task
 
 
 def adversarial_examples(
@@ -59,35 +59,35 @@ def adversarial_examples(
            [0.75]])
     """
     return attacked_rows(
-        make_target(estimator, X, y, epsilon, threat), choose_attack(attack)
+        make_task(estimator, X, y, epsilon, threat), choose_attack(attack)
     )
 
 
-def attacked_rows(target: Target, attack: Attack) -> Any:
-    return target.perturb(attack, Misclassify(_labels(target)))
+def attacked_rows(task: AttackTask, attack: Attack) -> Any:
+    return task.perturb(attack, Misclassify(_labels(task)))
 
 
-def ask_attacked(
-    target: Target, attack: Attack, *questions: Question
+def call_on_attacked(
+    task: AttackTask, attack: Attack, *methods: Method
 ) -> list[np.ndarray]:
-    """Put questions to the estimator about what `attacked_rows` would return."""
-    return target.ask_attacked(attack, Misclassify(_labels(target)), *questions)
+    """Put methods to the estimator about what `attacked_rows` would return."""
+    return task.call_on_attacked(attack, Misclassify(_labels(task)), *methods)
 
 
-def attacked_scores(target: Target, attack: Attack) -> np.ndarray:
+def attacked_scores(task: AttackTask, attack: Attack) -> np.ndarray:
     """Return, for each class that the AUC averages over, its worst score on each row.
 
     That is the lowest on the rows of the class and the highest on the others. No one
     perturbation does so for every class, so each class gets an attack of its own.
     """
-    estimator, n_classes = target.estimator, len(target.estimator.classes_)
+    estimator, n_classes = task.estimator, len(task.estimator.classes_)
     scores = partial(auc_scores, estimator)
     if n_classes == 2:
-        return ask_attacked(target, attack, scores)[0]
-    worst = np.empty((len(target.labels), n_classes))
+        return call_on_attacked(task, attack, scores)[0]
+    worst = np.empty((len(task.labels), n_classes))
     for index in range(n_classes):
-        goal = ClassScore(_labels(target), index, has_softmax(estimator))
-        worst[:, index] = target.ask_attacked(attack, goal, scores)[0][:, index]
+        goal = ClassScore(_labels(task), index, has_softmax(estimator))
+        worst[:, index] = task.call_on_attacked(attack, goal, scores)[0][:, index]
     return worst
 
 
@@ -101,13 +101,13 @@ def auc_scores(estimator: Any, X: Any) -> np.ndarray:
     return estimator.predict_proba(X)[:, 1:]
 
 
-def clean_scores(target: Target) -> np.ndarray:
+def clean_scores(task: AttackTask) -> np.ndarray:
     """Return what `attacked_scores` gives when nothing moves."""
-    return target.ask(partial(auc_scores, target.estimator))
+    return task.call_on_clean(partial(auc_scores, task.estimator))
 
 
-def is_correct(target: Target, predicted: np.ndarray) -> np.ndarray:
-    return predicted == np.asarray(target.estimator.classes_)[target.labels]
+def is_correct(task: AttackTask, predicted: np.ndarray) -> np.ndarray:
+    return predicted == np.asarray(task.estimator.classes_)[task.labels]
 
 
 def classwise_auc(
@@ -130,12 +130,10 @@ def classwise_auc(
 
 
 def adversarial_auc(
-    target: Target, attack: Attack, weights: Any = None, average: str = "macro"
+    task: AttackTask, attack: Attack, weights: Any = None, average: str = "macro"
 ) -> float:
-    return classwise_auc(
-        target.labels, attacked_scores(target, attack), weights, average
-    )
+    return classwise_auc(task.labels, attacked_scores(task, attack), weights, average)
 
 
-def _labels(target: Target) -> torch.Tensor:
-    return torch.tensor(target.labels.clip(min=0))  # unlabelled rows cannot move anyway
+def _labels(task: AttackTask) -> torch.Tensor:
+    return torch.tensor(task.labels.clip(min=0))  # unlabelled rows cannot move anyway

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._attacks import GradientAttack, Target
+from .._attacks import AttackTask, GradientAttack
 from .._certificates import (
     Decision,
     bound_rows,
@@ -14,10 +14,10 @@ from .._certificates import (
     survives_worst_cases,
 )
 from .._devices import plain_autograd
-from .._lowering import has_softmax
 from .._threat import ThreatModel
+from .._translate import has_softmax
 from .attacked import attacked_scores, classwise_auc, clean_scores, is_correct
-from .setup import make_target
+from .setup import make_task
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,37 +74,37 @@ def certify(
     >>> certificate.certified
     array([ True, False, False,  True])
     """
-    target = make_target(estimator, X, y, epsilon, threat)
-    labeled = target.labels >= 0
+    task = make_task(estimator, X, y, epsilon, threat)
+    labeled = task.labels >= 0
     if not labeled.any():
         raise ValueError("No row to certify has a label.")
-    certified, scores = prove(target)
-    labels, auc = target.labels[labeled], np.nan
+    certified, scores = prove(task)
+    labels, auc = task.labels[labeled], np.nan
     if len(np.unique(labels)) == len(estimator.classes_):
         auc = classwise_auc(labels, scores[labeled])
     return Certificate(certified & labeled, float(certified[labeled].mean()), auc)
 
 
-def prove(target: Target) -> tuple[np.ndarray, np.ndarray]:
+def prove(task: AttackTask) -> tuple[np.ndarray, np.ndarray]:
     """Return the certified rows, and scores no better than `attacked_scores` can be."""
     with plain_autograd():
-        check_boundable(target)
-        decision = read_decision(target)
-        if target.network.is_linear:
-            return survives_worst_cases(target), _linear_scores(target, decision)
-        return _bound(target, decision)
+        check_boundable(task)
+        decision = read_decision(task)
+        if task.network.is_linear:
+            return survives_worst_cases(task), _linear_scores(task, decision)
+        return _bound(task, decision)
 
 
-def _bound(target: Target, decision: Decision) -> tuple[np.ndarray, np.ndarray]:
-    correct = is_correct(target, target.ask(target.estimator.predict))
-    return bound_rows(target, decision, correct, clean_scores(target))
+def _bound(task: AttackTask, decision: Decision) -> tuple[np.ndarray, np.ndarray]:
+    correct = is_correct(task, task.call_on_clean(task.estimator.predict))
+    return bound_rows(task, decision, correct, clean_scores(task))
 
 
-def _linear_scores(target: Target, decision: Decision) -> np.ndarray:
-    found = attacked_scores(target, GradientAttack(n_steps=1, n_restarts=0))
-    if found.shape[1] == 1 or not has_softmax(target.estimator):
+def _linear_scores(task: AttackTask, decision: Decision) -> np.ndarray:
+    found = attacked_scores(task, GradientAttack(n_steps=1, n_restarts=0))
+    if found.shape[1] == 1 or not has_softmax(task.estimator):
         return found  # each score is linear, so the attack is a closed form
     # Where a bound is attained, the estimator's own score keeps a tie a tie.
-    bounds = _bound(target, decision)[1]
+    bounds = _bound(task, decision)[1]
     attained = np.abs(found - bounds) <= 3 * decision.slack[:, None] * found
     return np.where(attained, found, bounds)

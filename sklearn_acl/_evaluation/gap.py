@@ -9,7 +9,7 @@ import numpy as np
 from .._estimators import ReferenceRows
 from .._threat import ThreatModel
 from .attacked import adversarial_auc
-from .setup import choose_attack, labeled_rows, make_target
+from .setup import choose_attack, labeled_rows, make_task
 
 # The standard error of the gap, at an AUC of 0.8, above which it is mostly noise.
 _MAX_NOISE = 0.065
@@ -67,9 +67,9 @@ def measure_gap(
     aucs, variance = [], 0.0
     for rows in (train, test):
         X, y, weights = labeled_rows(estimator, *rows)
-        target = make_target(estimator, X, y, epsilon, threat)
-        aucs.append(adversarial_auc(target, attack, weights))
-        variance += _auc_variance(np.bincount(target.labels))
+        task = make_task(estimator, X, y, epsilon, threat)
+        aucs.append(adversarial_auc(task, attack, weights))
+        variance += _auc_variance(np.bincount(task.labels))
     _warn_if_meaningless(aucs[0], np.sqrt(variance))
     return GeneralizationGap(aucs[0], aucs[1], abs(aucs[0] - aucs[1]))
 

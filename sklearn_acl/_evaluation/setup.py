@@ -10,7 +10,7 @@ from sklearn.semi_supervised import SelfTrainingClassifier
 from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
-from .._attacks import Attack, GradientAttack, QueryAttack, Target
+from .._attacks import Attack, AttackTask, GradientAttack, QueryAttack
 from .._devices import CPU, choose_device
 from .._estimators import (
     AdversarialContrastiveEncoder,
@@ -18,8 +18,8 @@ from .._estimators import (
     labeled_part,
 )
 from .._labels import is_marker, is_missing, split_labels
-from .._lowering import Columns, lower, steps_of
 from .._threat import ThreatModel
+from .._translate import Columns, lower, steps_of
 
 _MAX_BUDGET_MISMATCH = 10
 
@@ -33,9 +33,9 @@ def choose_attack(attack: Any) -> Attack:
     return attack or GradientAttack()
 
 
-def make_target(
+def make_task(
     estimator: Any, X: Any, y: Any, epsilon: float, threat: ThreatModel | None
-) -> Target:
+) -> AttackTask:
     """Bind an attacker to rows. Those without a label are left alone."""
     check_is_fitted(estimator)
     if not hasattr(estimator, "classes_"):
@@ -47,10 +47,10 @@ def make_target(
     check_consistent_length(X, labeled)
     labels = np.full(len(labeled), -1)
     labels[labeled] = _positions(known, np.asarray(estimator.classes_))
-    target = Target(estimator, X, labels, epsilon, threat, _device_of(estimator))
-    _warn_on_mixed_units(target)
-    target.rules.warn_if_too_coarse()
-    return target
+    task = AttackTask(estimator, X, labels, epsilon, threat, _device_of(estimator))
+    _warn_on_mixed_units(task)
+    task.adversary.warn_if_too_coarse()
+    return task
 
 
 def labeled_rows(
@@ -117,15 +117,15 @@ def _positions(y: np.ndarray, classes: np.ndarray) -> list[int]:
     return [position[label] for label in y.tolist()]
 
 
-def _budget_ratios(target: Target) -> np.ndarray:
+def _budget_ratios(task: AttackTask) -> np.ndarray:
     """Divide the attacker's budgets by the encoder's, where the two can be compared."""
-    steps = steps_of(target.estimator)
+    steps = steps_of(task.estimator)
     encoder = next(
         (s for s in steps if isinstance(s, AdversarialContrastiveEncoder)), None
     )
     if encoder is None:
         return np.zeros(0)
-    columns = Columns.raw(target.rules)
+    columns = Columns.raw(task.adversary)
     try:
         for step in steps[: steps.index(encoder)]:
             columns = lower(step, columns)
@@ -136,8 +136,8 @@ def _budget_ratios(target: Target) -> np.ndarray:
     return ours[both] / theirs[both]
 
 
-def _warn_on_mixed_units(target: Target) -> None:
-    ratios = _budget_ratios(target)
+def _warn_on_mixed_units(task: AttackTask) -> None:
+    ratios = _budget_ratios(task)
     if len(ratios) and ratios.max() > _MAX_BUDGET_MISMATCH * ratios.min():
         warnings.warn(
             f"The attacker's budgets run from {ratios.min():.2g} to "

@@ -7,21 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._attacks import Attack, GradientAttack, QueryAttack, Target
-from .._lowering import steps_of
+from .._attacks import Attack, AttackTask, GradientAttack, QueryAttack
 from .._table import take_rows
 from .._threat import ThreatModel
+from .._translate import steps_of
 from .._validation import check_number
 from .attacked import (
-    ask_attacked,
     attacked_scores,
     auc_scores,
+    call_on_attacked,
     clean_scores,
     is_correct,
 )
 from .certificate import prove
 from .intervals import Estimate, estimate_auc, estimate_rate
-from .setup import labeled_rows, make_target
+from .setup import labeled_rows, make_task
 
 METRICS = {
     "accuracy": "Accuracy",
@@ -91,32 +91,32 @@ def sweep(
 ) -> Sweep:
     """Measure a model at each budget, and warn where the figures could mislead."""
     X, y, _ = labeled_rows(estimator, X, y)
-    result = _start(make_target(estimator, X, y, 0, threat), pos_label, with_auc)
+    result = _start(make_task(estimator, X, y, 0, threat), pos_label, with_auc)
     worst = result.clean
     for epsilon in epsilons:
-        target = make_target(estimator, X, y, epsilon, threat)
+        task = make_task(estimator, X, y, epsilon, threat)
         if epsilon:
-            worst = _worsen(worst, target, attack)
+            worst = _worsen(worst, task, attack)
         try:
-            proven = Outcome(*prove(target))
+            proven = Outcome(*prove(task))
         except ValueError as error:
             # The first sentence gives the reason; the rest is advice for other callers.
             proven, result.why_uncertified = Outcome(), str(error).split(". ")[0]
         if epsilon and isinstance(attack, GradientAttack):
-            worst = _second_opinion(worst, proven, target, epsilon, attack.verbose)
+            worst = _second_opinion(worst, proven, task, epsilon, attack.verbose)
         result.attacked[epsilon], result.certified[epsilon] = worst, proven
     _warn_if_one_class(result)
     return result
 
 
-def _start(target: Target, pos_label: Any, with_auc: bool) -> Sweep:
-    estimator = target.estimator
+def _start(task: AttackTask, pos_label: Any, with_auc: bool) -> Sweep:
+    estimator = task.estimator
     ranks = any(hasattr(estimator, m) for m in ("decision_function", "predict_proba"))
-    scores = clean_scores(target) if with_auc and ranks else None
+    scores = clean_scores(task) if with_auc and ranks else None
     classes = np.asarray(estimator.classes_).tolist()
     positive = _positive(estimator, classes, pos_label)
-    correct = is_correct(target, target.ask(estimator.predict))
-    return Sweep(classes, target.labels, positive, Outcome(correct, scores))
+    correct = is_correct(task, task.call_on_clean(estimator.predict))
+    return Sweep(classes, task.labels, positive, Outcome(correct, scores))
 
 
 def _positive(estimator: Any, classes: list[Any], pos_label: Any) -> int:
@@ -128,25 +128,25 @@ def _positive(estimator: Any, classes: list[Any], pos_label: Any) -> int:
     return classes.index(label)
 
 
-def _worsen(before: Outcome, target: Target, attack: Attack) -> Outcome:
+def _worsen(before: Outcome, task: AttackTask, attack: Attack) -> Outcome:
     """Attack, and keep what smaller budgets achieved, since it is still legal."""
-    correct, scores = _attack_once(target, attack, before)
+    correct, scores = _attack_once(task, attack, before)
     correct &= before.correct
     if before.scores is None:
         return Outcome(correct)
-    scores = attacked_scores(target, attack) if scores is None else scores
-    return Outcome(correct, _worse_scores(target.labels, before.scores, scores))
+    scores = attacked_scores(task, attack) if scores is None else scores
+    return Outcome(correct, _worse_scores(task.labels, before.scores, scores))
 
 
 def _attack_once(
-    target: Target, attack: Attack, like: Outcome
+    task: AttackTask, attack: Attack, like: Outcome
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Return the rows that stay right, and the scores if one attack gives them too."""
-    questions = [target.estimator.predict]
+    methods = [task.estimator.predict]
     if like.scores is not None and like.scores.shape[1] == 1:
-        questions.append(partial(auc_scores, target.estimator))
-    predicted, *scores = ask_attacked(target, attack, *questions)
-    return is_correct(target, predicted), next(iter(scores), None)
+        methods.append(partial(auc_scores, task.estimator))
+    predicted, *scores = call_on_attacked(task, attack, *methods)
+    return is_correct(task, predicted), next(iter(scores), None)
 
 
 def _worse_scores(labels: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -156,17 +156,17 @@ def _worse_scores(labels: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.
 
 
 def _second_opinion(
-    worst: Outcome, proven: Outcome, target: Target, epsilon: float, verbose: int
+    worst: Outcome, proven: Outcome, task: AttackTask, epsilon: float, verbose: int
 ) -> Outcome:
     """Search without gradients among the rows that are neither broken nor proven."""
     assert worst.correct is not None
     unproven = True if proven.correct is None else ~proven.correct
-    rows = np.flatnonzero(worst.correct & unproven & target.attacked)
+    rows = np.flatnonzero(worst.correct & unproven & task.attacked)
     if not len(rows):
         return worst
-    estimator, labels = target.estimator, target.labels[rows]
-    X = take_rows(target.table.X, rows)
-    part = Target(estimator, X, labels, epsilon, target.rules.threat)
+    estimator, labels = task.estimator, task.labels[rows]
+    X = take_rows(task.table.X, rows)
+    part = AttackTask(estimator, X, labels, epsilon, task.adversary.threat)
     correct, scores = worst.correct.copy(), worst.scores
     correct[rows], found = _attack_once(part, QueryAttack(verbose=verbose), worst)
     if scores is not None and found is not None:

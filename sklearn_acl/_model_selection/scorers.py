@@ -11,7 +11,7 @@ from .._evaluation import (
     adversarial_auc,
     choose_attack,
     labeled_rows,
-    make_target,
+    make_task,
     measure_gap,
     score_attacked,
 )
@@ -62,12 +62,12 @@ class AdversarialScorer(_AttackingScorer):
         self, estimator: Any, X: Any, y: Any, sample_weight: Any = None
     ) -> float:
         X, y, weights = labeled_rows(estimator, X, y, sample_weight)
-        target = make_target(estimator, X, y, self.epsilon, self.threat)
+        task = make_task(estimator, X, y, self.epsilon, self.threat)
         attack = choose_attack(self.attack)
         if average := _auc_average(self.scoring):
-            return adversarial_auc(target, attack, weights, average)
+            return adversarial_auc(task, attack, weights, average)
         options = {} if weights is None else {"sample_weight": weights}
-        return score_attacked(get_scorer(self.scoring), target, attack, y, **options)
+        return score_attacked(get_scorer(self.scoring), task, attack, y, **options)
 
 
 def _auc_average(scoring: Any) -> str | None:

@@ -9,8 +9,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.semi_supervised import SelfTrainingClassifier
 
 from .._estimators import AdversarialContrastiveEncoder, ReferenceRows, TrainingRecorder
-from .._lowering import SCALERS, call_quietly, steps_of
 from .._table import Table, to_dense
+from .._translate import SCALERS, call_quietly, steps_of
 
 _USE_RECORDER = (
     "Put TrainingRecorder() first in the Pipeline, or call generalization_gap."

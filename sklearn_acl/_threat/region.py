@@ -33,7 +33,7 @@ class Switches:
         delta.scatter_add_(1, self.coordinates[groups, level], taken)
         return delta.scatter_add_(1, self.coordinates[groups, self.own], -taken)
 
-    def insist(self, position: Tensor, coordinates: Tensor) -> Tensor:
+    def force_levels(self, position: Tensor, coordinates: Tensor) -> Tensor:
         """Make each row prefer the levels at some coordinates to any other switch."""
         return position.scatter(1, coordinates, 8.0)
 
@@ -105,8 +105,8 @@ class Region:
         # A long step takes the gradient's favourite levels; a short one hesitates.
         pull = gradient * self.switches.mask
         pull = pull / pull.abs().amax(dim=1, keepdim=True).clamp_min(1e-30)
-        haste = torch.as_tensor(2 * size).to(position).clamp_max(1)
-        return torch.where(self.switches.mask, position.lerp(pull, haste), stepped)
+        rate = torch.as_tensor(2 * size).to(position).clamp_max(1)
+        return torch.where(self.switches.mask, position.lerp(pull, rate), stepped)
 
     def snap(self, position: Tensor) -> Tensor:
         """Return the legal perturbation that a position stands for."""

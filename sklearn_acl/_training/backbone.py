@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._lowering import MIN_NORM
+from .._translate import MIN_NORM
 from .embedding import Layer
 from .recipe import Recipe
 

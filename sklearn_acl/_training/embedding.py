@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._lowering import MIN_NORM
 from .._memory import batches, read_floats
+from .._translate import MIN_NORM
 
 Layer = tuple[np.ndarray, np.ndarray]  # a weight of shape (outputs, inputs), and a bias
 

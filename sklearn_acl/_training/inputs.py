@@ -6,18 +6,18 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from .._lowering import (
+from .._memory import check_fits, read_floats
+from .._table import extremes, to_dense
+from .._threat import Adversary, Region
+from .._translate import (
     TOLERANCE,
     Columns,
+    LocalNetwork,
     NoGradientError,
-    Response,
     agree,
     check_network,
     lower,
 )
-from .._memory import check_fits, read_floats
-from .._table import extremes, to_dense
-from .._threat import Region, Rules
 from .embedding import Layer
 from .recipe import Recipe
 from .spread import spread
@@ -31,7 +31,7 @@ class Inputs:
 
     Parameters
     ----------
-    rules : Rules
+    adversary : Adversary
         The raw rows, and what the attacker may do to them.
     preprocessor : fitted transformer or None
     features : ndarray or sparse matrix
@@ -40,13 +40,13 @@ class Inputs:
     """
 
     def __init__(
-        self, rules: Rules, preprocessor: Any, features: Any, recipe: Recipe
+        self, adversary: Adversary, preprocessor: Any, features: Any, recipe: Recipe
     ) -> None:
-        self.rules, self.preprocessor = rules, preprocessor
+        self.adversary, self.preprocessor = adversary, preprocessor
         self.n_rows, self.n_features = features.shape
         self.features = features
         try:
-            columns = lower(preprocessor, Columns.raw(rules))
+            columns = lower(preprocessor, Columns.raw(adversary))
         except NoGradientError as error:
             raise ValueError(
                 f"{error.problem} Move that step out of preprocessor, to before the "
@@ -64,7 +64,9 @@ class Inputs:
         self._front = columns.rescale(1 / self.scale, -self.mean / self.scale).compile()
         # Noise must not take a column out of the domain of a log1p.
         self._limits = (
-            rules.bounds if self._front.is_linear else extremes(rules.table.cells)
+            adversary.bounds
+            if self._front.is_linear
+            else extremes(adversary.table.cells)
         )
 
     def clean(self, rows: np.ndarray) -> np.ndarray:
@@ -95,15 +97,19 @@ class Inputs:
         noise: float,
         generator: torch.Generator,
         device: Any,
-    ) -> tuple[Response, Region]:
+    ) -> tuple[LocalNetwork, Region]:
         """Return a batch's features as a function of its legal perturbations."""
-        coordinates = self.rules.coordinates(rows)
-        if noise and self.rules.moves_anything:
-            self._jitter(coordinates[:, : self.rules.table.n_columns], noise, generator)
+        coordinates = self.adversary.coordinates(rows)
+        if noise and self.adversary.moves_anything:
+            self._jitter(
+                coordinates[:, : self.adversary.table.n_columns], noise, generator
+            )
         response = self._front.around(
-            coordinates, self.rules.unit, torch.float32, device
+            coordinates, self.adversary.unit, torch.float32, device
         )
-        return response, self.rules.region(coordinates, attacked, torch.float32, device)
+        return response, self.adversary.region(
+            coordinates, attacked, torch.float32, device
+        )
 
     def fold_into(self, layer: Layer) -> Layer:
         """Rewrite a first layer so that it reads features as they are."""
@@ -114,9 +120,9 @@ class Inputs:
         self, cells: np.ndarray, noise: float, generator: torch.Generator
     ) -> None:
         """Add Gaussian noise in place, of a norm of about `noise` budgets."""
-        budget = self.rules.budget
+        budget = self.adversary.budget
         size = noise * max(int(np.count_nonzero(budget)), 1) ** (
-            -1 / self.rules.threat.norm
+            -1 / self.adversary.threat.norm
         )
         draws = torch.randn(cells.shape, generator=generator, dtype=torch.float32)
         cells += draws.numpy() * (size * budget)
@@ -129,4 +135,4 @@ class Inputs:
         def is_right(X: Any, ours: np.ndarray) -> bool:
             return agree(ours, to_dense(self.preprocessor.transform(X)), TOLERANCE)
 
-        check_network(columns.compile(), self.rules, self.preprocessor, is_right)
+        check_network(columns.compile(), self.adversary, self.preprocessor, is_right)

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._attacks import Best, FixedPace, ascend
-from .._lowering import Response
+from .._attacks import Best, FixedStepSize, ascend
 from .._threat import Region
+from .._translate import LocalNetwork
 from .backbone import Backbone
 from .block_loss import BlockLoss
 from .contrast import Contrast
@@ -51,9 +51,9 @@ class Objective(nn.Module):
         # The network then learns to spot the attack, and fails on clean rows, unless
         # it is shown the hardest point met, which may be the clean row itself.
         self._may_leak = not attacked.all() or bool(
-            len(inputs.rules.variables.switchable())
+            len(inputs.adversary.categories.switchable())
         )
-        shape = inputs.n_rows, len(inputs.rules.unit)
+        shape = inputs.n_rows, len(inputs.adversary.unit)
         carries = (
             recipe.attack_start == "carried" and np.prod(shape) <= _MAX_CARRIED_CELLS
         )
@@ -75,11 +75,11 @@ class Objective(nn.Module):
         self,
         backbone: Backbone,
         contrast: Contrast,
-        features: Response,
+        features: LocalNetwork,
         region: Region,
         batch: Tensor,
     ) -> Tensor:
-        if not self.inputs.rules.moves_anything:
+        if not self.inputs.adversary.moves_anything:
             return region.zeros()
         if self.carried is None:
             start = region.sample(self.generator)
@@ -97,10 +97,10 @@ class Objective(nn.Module):
     ) -> Tensor:
         n_steps, size = self.recipe.attack_steps, self.recipe.attack_step_size
         if not self._may_leak:
-            return ascend(loss, region, start, n_steps, FixedPace(size))
+            return ascend(loss, region, start, n_steps, FixedStepSize(size))
         with torch.no_grad():
             best = Best(region.zeros(), loss(region.zeros()))
-        last = ascend(loss, region, start, n_steps, FixedPace(size, best))
+        last = ascend(loss, region, start, n_steps, FixedStepSize(size, best))
         with torch.no_grad():
             best.offer(last, loss(last))
         return best.delta

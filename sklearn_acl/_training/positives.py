@@ -98,7 +98,7 @@ def _corruption(inputs: Inputs, rng: np.random.Generator) -> Positives:
 
 def _views(view: Callable[[Any], Any], inputs: Inputs) -> Positives:
     def draw(rows: np.ndarray) -> np.ndarray:
-        batch = take_rows(inputs.rules.table.X, rows)
+        batch = take_rows(inputs.adversary.table.X, rows)
         if inputs.preprocessor is None:
             batch = batch.astype(np.float64)
         features = inputs.of(view(batch))

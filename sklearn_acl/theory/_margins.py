@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from .._certificates import Relaxation
-from .._lowering import MIN_NORM, Activation, Affine, Response
 from .._memory import slices
 from .._threat import NORMS, Region
 from .._training import Embedding, Layer
+from .._translate import MIN_NORM, Activation, Affine, LocalNetwork
 from ._ball import Ball, spectral_norm
 
 
@@ -61,7 +61,7 @@ class Margins:
         base, slopes = anchors @ weight.T + bias, weight * self.ball.budget
         ones = torch.ones(anchors.shape, dtype=torch.float64)
         return Relaxation(
-            Response(torch.tensor(base), torch.tensor(slopes), layers),
+            LocalNetwork(torch.tensor(base), torch.tensor(slopes), layers),
             Region(NORMS[self.ball.norm], -ones, ones),
         )
 

@@ -1,0 +1,43 @@
+"""scikit-learn's own checks, with no expected failure."""
+
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.utils import estimator_checks
+
+from sklearn_acl import LabeledOnly, TrainingRecorder
+
+from ..helpers import small_encoder
+
+TRANSFORMERS = [
+    small_encoder(max_iter=2),
+    small_encoder(max_iter=2, backbone="linear"),
+    TrainingRecorder(),
+]
+
+
+@estimator_checks.parametrize_with_checks(
+    [*TRANSFORMERS, LabeledOnly(LogisticRegression(), unlabeled=None)]
+)
+@pytest.mark.filterwarnings("default")  # the checks feed nonsense on purpose
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("transformer", TRANSFORMERS, ids=["mlp", "linear", "recorder"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "check_dataframe_column_names_consistency",
+        "check_get_feature_names_out_error",
+        "check_transformer_get_feature_names_out",
+        "check_transformer_get_feature_names_out_pandas",
+        "check_set_output_transform",
+        "check_set_output_transform_pandas",
+        "check_set_output_transform_polars",
+        "check_global_output_transform_pandas",
+        "check_global_set_output_transform_polars",
+    ],
+)
+@pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
+def test_feature_name_and_output_checks(transformer, name):
+    getattr(estimator_checks, name)(type(transformer).__name__, transformer)
