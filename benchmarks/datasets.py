@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from sklearn.datasets import fetch_openml, load_digits, load_wine
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import LabelEncoder, StandardScaler
@@ -39,6 +40,25 @@ SPECS = {
 }
 STANDARD_SETS = [name for name in SPECS if name not in ("wine", "cifar10")]
 
+# Two-class tables with strings and missing values, read from CSV files.
+TABLES = [
+    "german",
+    "australian",
+    "pima",
+    "sonar",
+    "magic",
+    "phoneme",
+    "yeast3",
+    "pc1",
+    "lending_club",
+    "caravan",
+    "attrition",
+    "telco_churn",
+]
+TABLE_EPSILON = 0.2
+TABLE_LABELS = 100
+MIN_RARE_LABELS = 5
+
 _FILE_STEMS = {"cifar10": "cifar10_subset"}
 _BUNDLED = {"digits": load_digits, "wine": load_wine}
 _OPENML_NAMES = {"mnist": "mnist_784", "spambase": "spambase"}
@@ -54,6 +74,14 @@ class Task:
     y_test: np.ndarray
     epsilon: float
     bounds: Bounds
+    immutable: tuple[int, ...] = ()
+
+    @property
+    def budget(self) -> np.ndarray:
+        """How far each column may move, of shape (n_features,)."""
+        budget = np.full(self.X_train.shape[1], self.epsilon, dtype=np.float32)
+        budget[list(self.immutable)] = 0
+        return budget
 
     @property
     def n_classes(self) -> int:
@@ -94,16 +122,14 @@ def make_task(
     seed: int = 0,
     few_labels: bool = False,
     epsilon: float | None = None,
+    validation: bool = False,
 ) -> Task:
     """Subsample, split 70/30 and scale a data set; optionally hide most labels."""
     spec = spec_of(name)
     X, y = load(name, data_dir)
-    if len(y) > MAX_ROWS:
-        rows = _stratified_sample(y, MAX_ROWS, seed)
-        X, y = X[rows], y[rows]
-    X_train, X_test, y_train, y_test = train_test_split(
-        X.astype(np.float64), y, test_size=0.3, stratify=y, random_state=seed
-    )
+    train, test = _split(y, seed, validation)
+    X_train, X_test = X[train].astype(np.float64), X[test].astype(np.float64)
+    y_train, y_test = y[train], y[test]
     if spec.max_value is None:
         scaler = StandardScaler().fit(X_train)
         X_train, X_test = scaler.transform(X_train), scaler.transform(X_test)
@@ -122,6 +148,37 @@ def make_task(
     return task
 
 
+def make_table_task(
+    name: str,
+    data_dir: Path,
+    *,
+    seed: int = 0,
+    few_labels: bool = False,
+    validation: bool = False,
+) -> Task:
+    """Split and encode ``tables/NAME.csv``, whose column "label" is 1 if rare.
+
+    Strings are one-hot encoded, and missing values take the training median. Columns
+    of more than two values are standardised and may move; the others are immutable.
+    """
+    table = pd.read_csv(data_dir / "tables" / f"{name}.csv")
+    y = table.pop("label").to_numpy()
+    train, test = _split(y, seed, validation)
+    table = pd.get_dummies(table).astype(np.float64)
+    X = table.fillna(table.iloc[train].median()).to_numpy(copy=True)
+    movable = (table.iloc[train].nunique() > 2).to_numpy()
+    X[:, movable] = StandardScaler().fit(X[train][:, movable]).transform(X[:, movable])
+    return Task(
+        X_train=X[train].astype(np.float32),
+        y_train=_hide_table_labels(y[train], seed) if few_labels else y[train],
+        X_test=X[test].astype(np.float32),
+        y_test=y[test],
+        epsilon=TABLE_EPSILON,
+        bounds=None,
+        immutable=tuple(np.flatnonzero(~movable).tolist()),
+    )
+
+
 def hide_labels(y: np.ndarray, n_labels: int, seed: int) -> np.ndarray:
     """Keep a stratified sample of the labels, and mark the rest as unlabelled.
 
@@ -134,6 +191,32 @@ def hide_labels(y: np.ndarray, n_labels: int, seed: int) -> np.ndarray:
     for missed in np.setdiff1d(classes, y[kept]):
         hidden[np.flatnonzero(y == missed)[0]] = missed
     return hidden
+
+
+def _hide_table_labels(y: np.ndarray, seed: int) -> np.ndarray:
+    """Keep 100 labels, or a quarter, in proportion but with five of the rare class."""
+    size = min(TABLE_LABELS, len(y) // 4)
+    n_rare = max(round(size * y.mean()), MIN_RARE_LABELS)
+    rng = np.random.default_rng(seed)
+    hidden = np.full_like(y, UNLABELED)
+    for label, count in enumerate([size - n_rare, n_rare]):
+        hidden[rng.choice(np.flatnonzero(y == label), count, replace=False)] = label
+    return hidden
+
+
+def _split(y: np.ndarray, seed: int, validation: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return the numbers of the rows to train on, and of those to score.
+
+    With `validation`, both are cut from the training rows, and the test rows go unused.
+    """
+    rows = np.arange(len(y))
+    if len(y) > MAX_ROWS:
+        rows = _stratified_sample(y, MAX_ROWS, seed)
+    for _ in range(2 if validation else 1):
+        rows, scored = train_test_split(
+            rows, test_size=0.3, stratify=y[rows], random_state=seed
+        )
+    return rows, scored
 
 
 def _stratified_sample(y: np.ndarray, size: int, seed: int) -> np.ndarray:

@@ -1,12 +1,13 @@
-"""The attack that scores every model in the benchmarks.
+"""The attacks that score every model in the benchmarks.
 
-It shares no code with the package, so that a weakness in the package's own attack
-cannot flatter the package. A row is robust only if no point tried fools the model.
+They share no code with the package, so that a weakness in the package's own attack
+cannot flatter the package. Each row counts at the worst of all the points tried.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import torch
@@ -18,8 +19,12 @@ from benchmarks.datasets import Task
 PGD_STEPS = 40
 N_TARGETS = 3
 CORNER_TRIALS = 200
+AUC_PGD_STEPS = 15
+MAX_SWEEPS = 3
 
 Model = Callable[[Tensor], Tensor]
+# From row numbers and a point for each, to the true class's lead at those points.
+Margins = Callable[[Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -40,11 +45,7 @@ def judge(model: Model, task: Task, seed: int = 0) -> Verdict:
     if not logits.isfinite().all():
         raise ValueError("The model returned logits that are not finite.")
     correct = logits.argmax(dim=1) == y
-    low, high = X - task.epsilon, X + task.epsilon
-    if task.bounds is not None:
-        low, high = low.clamp(*task.bounds), high.clamp(*task.bounds)
-
-    attack = _Attack(model, y, low, high, correct, seed)
+    attack = _Attack(model, y, *box(X, task), correct, seed)
     attack.descend(start=X)
     n_targets = min(N_TARGETS, logits.shape[1] - 1)
     for targets in _wrong_logits(logits, y).topk(n_targets).indices.T:
@@ -58,6 +59,112 @@ def judge(model: Model, task: Task, seed: int = 0) -> Verdict:
         auc=_macro_auc(task.y_test, proba),
         log_loss=log_loss(task.y_test, proba, labels=np.arange(proba.shape[1])),
     )
+
+
+def judge_auc(model: Model, task: Task, seed: int = 0) -> dict[str, float]:
+    """Return the clean and the adversarial AUC of a model of two classes.
+
+    The attacker lowers each positive row's score and raises each negative row's: by
+    PGD if the model has gradients, then by moving each column in turn to its worse end.
+    """
+    X, signs = torch.tensor(task.X_test), torch.tensor(2 * task.y_test - 1)
+    low, high = box(X, task)
+
+    def margins(rows: Tensor, x: Tensor) -> Tensor:
+        logits = model(x)
+        if not logits.isfinite().all():
+            raise ValueError("The model returned logits that are not finite.")
+        return signs[rows] * (logits[:, 1] - logits[:, 0])
+
+    rows = torch.arange(len(X))
+    clean = margins(rows, X.clone().requires_grad_())
+    points, worst = X.clone(), clean.detach().clone()
+    if clean.requires_grad:
+        slopes = _Slopes(margins, low, high, torch.Generator().manual_seed(seed))
+        x = X
+        for step in range(AUC_PGD_STEPS + 1):  # the extra pass scores the last point
+            values, slope = slopes.at(rows, x)
+            lower = values < worst
+            points[lower], worst[lower] = x[lower], values[lower]
+            x = _step(x, slope, low, high, step / AUC_PGD_STEPS)
+    _sweep_columns(margins, points, worst, low, high)
+    return {
+        "clean": roc_auc_score(task.y_test, signs * clean.detach()),
+        "robust": roc_auc_score(task.y_test, signs * worst),
+    }
+
+
+def box(X: Tensor, task: Task) -> tuple[Tensor, Tensor]:
+    """Return the lowest and the highest value that the attacker can give each cell."""
+    budget = torch.from_numpy(task.budget)
+    low, high = X - budget, X + budget
+    if task.bounds is None:
+        return low, high
+    return low.clamp(*task.bounds), high.clamp(*task.bounds)
+
+
+@torch.no_grad()
+def _sweep_columns(
+    margins: Margins, points: Tensor, worst: Tensor, low: Tensor, high: Tensor
+) -> None:
+    """Try both ends of each column in turn, and update `points` and `worst`."""
+    active = torch.ones(len(points), dtype=torch.bool)
+    columns = (low < high).any(dim=0).nonzero().flatten().tolist()
+    for _ in range(MAX_SWEEPS):
+        before = worst.clone()
+        for column, end in product(columns, (low, high)):
+            rows = (active & (points[:, column] != end[:, column])).nonzero().flatten()
+            if len(rows) == 0:
+                continue
+            x = points[rows]
+            x[:, column] = end[rows, column]
+            values = margins(rows, x)
+            lower = values < worst[rows]
+            points[rows[lower]], worst[rows[lower]] = x[lower], values[lower]
+        active = worst < before
+
+
+def _step(
+    x: Tensor, slope: Tensor, low: Tensor, high: Tensor, progress: float
+) -> Tensor:
+    # Long steps reach the box's corners, and short ones settle inside it.
+    size = (high - low) * (1 + math.cos(math.pi * progress)) / 4
+    return (x - size * slope.sign()).clamp(low, high)
+
+
+class _Slopes:
+    """Gradients of the margins that see past plateaus.
+
+    A model that is flat in a column around the current point has no gradient there,
+    though it may change elsewhere in the box. Such cells are probed at an end of their
+    interval or inside it, and keep the last slope that any point has shown.
+    """
+
+    def __init__(
+        self, margins: Margins, low: Tensor, high: Tensor, generator: torch.Generator
+    ) -> None:
+        self.margins, self.low, self.high = margins, low, high
+        self.generator = generator
+        self.last = torch.zeros_like(low)
+
+    def at(self, rows: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the margins of these rows at `x`, and a slope for each cell."""
+        low, high = self.low[rows], self.high[rows]
+        values, slope = self._differentiate(rows, x)
+        flat = (slope == 0) & (low < high)
+        if flat.any():
+            draws = torch.rand(x.shape, generator=self.generator, dtype=x.dtype)
+            probe = low.lerp(high, (3 * draws - 1).clamp(0, 1))
+            _, beyond = self._differentiate(rows, torch.where(flat, probe, x))
+            beyond = torch.where(beyond == 0, self.last[rows], beyond)
+            slope = torch.where(flat, beyond, slope)
+        self.last[rows] = slope
+        return values, slope
+
+    def _differentiate(self, rows: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        x = x.detach().requires_grad_()
+        values = self.margins(rows, x)
+        return values.detach(), torch.autograd.grad(values.sum(), x)[0]
 
 
 class _Attack:
@@ -82,21 +189,19 @@ class _Attack:
 
     def descend(self, start: Tensor, targets: Tensor | None = None) -> None:
         """Run PGD on the logit margin, towards ``targets`` or the nearest class."""
+
+        def margins(rows: Tensor, x: Tensor) -> Tensor:
+            return self._try(rows, x, None if targets is None else targets[rows])
+
+        slopes = _Slopes(margins, self.low, self.high, self.generator)
         points = start.clone()
         for step in range(PGD_STEPS + 1):  # the extra pass scores the last point
             rows = self.standing.nonzero().flatten()
             if len(rows) == 0:
                 return
-            x, low, high = (
-                points[rows].requires_grad_(),
-                self.low[rows],
-                self.high[rows],
-            )
-            margins = self._try(rows, x, None if targets is None else targets[rows])
-            (gradient,) = torch.autograd.grad(margins.sum(), x)
-            # Long steps reach the box's corners, and short ones settle inside it.
-            size = (high - low) * (1 + math.cos(math.pi * step / PGD_STEPS)) / 4
-            points[rows] = (x.detach() - size * gradient.sign()).clamp(low, high)
+            x, low, high = points[rows], self.low[rows], self.high[rows]
+            _, slope = slopes.at(rows, x)
+            points[rows] = _step(x, slope, low, high, step / PGD_STEPS)
 
     @torch.no_grad()
     def search_corners(self) -> None:
@@ -120,7 +225,7 @@ class _Attack:
     def _try(self, rows: Tensor, x: Tensor, targets: Tensor | None = None) -> Tensor:
         """Strike out the rows that ``x`` fools, and return the true class's lead."""
         logits, y = self.model(x), self.y[rows]
-        self.standing[rows] = logits.argmax(dim=1) == y
+        self.standing[rows] &= logits.argmax(dim=1) == y
         if targets is None:
             targets = _wrong_logits(logits.detach(), y).argmax(dim=1)
         pair = logits.gather(1, torch.stack([y, targets], dim=1))

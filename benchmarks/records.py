@@ -15,8 +15,14 @@ class Records:
 
     def has(self, key: Mapping[str, object]) -> bool:
         """Tell whether some row holds all the values in ``key``."""
-        wanted = {column: str(value) for column, value in key.items()}
-        return any(wanted.items() <= row.items() for row in self._rows())
+        return any(_matches(row, key) for row in self._rows())
+
+    def remove(self, key: Mapping[str, object]) -> None:
+        """Delete the rows that hold all the values in ``key``."""
+        if self.has(key):
+            rows = self._rows()
+            kept = [row for row in rows if not _matches(row, key)]
+            pd.DataFrame(kept, columns=list(rows[0])).to_csv(self.path, index=False)
 
     def append(self, row: Mapping[str, object]) -> None:
         """Write a row at once, so that an interruption loses one run at most."""
@@ -38,3 +44,7 @@ class Records:
             return []
         with self.path.open(newline="") as file:
             return list(csv.DictReader(file))
+
+
+def _matches(row: Mapping[str, str], key: Mapping[str, object]) -> bool:
+    return all(row.get(column) == str(value) for column, value in key.items())

@@ -1,30 +1,39 @@
 """What an expert would build by hand: the models that the encoder has to beat.
 
-Each takes a task, a seed and a number of updates, and returns a module from rows to
-logits. All but the linear ones train the same (256, 128) ReLU network.
+Each takes a task and a seed, and returns a function from rows to logits. All but the
+linear ones and the forest train the same (256, 128) ReLU network.
 """
 
 import contextlib
+import copy
 import io
 import math
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 import torch
+from scipy.optimize import minimize
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import MinMaxScaler
 from sklearn.semi_supervised import LabelSpreading
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from benchmarks.datasets import UNLABELED, Task
+from benchmarks.judge import Model, box
 
 UPDATES = 1_000
 BATCH_SIZE = 128
 PGD_STEPS = 5
 L1_WEIGHT = 1e-4
 TRADES_WEIGHT = 3.0
+UPDATES_PER_CHECK = 50
 
 Loss = Callable[[nn.Module, Tensor, Tensor, Task], Tensor]
 
@@ -97,6 +106,89 @@ def linear_self_logistic(task: Task, seed: int, updates: int = UPDATES) -> nn.Mo
     return linear_madry(_label_by_logistic(task), seed, updates)
 
 
+def plain_logistic(task: Task, seed: int) -> nn.Module:
+    """Fit an undefended logistic regression of two classes, on the labelled rows."""
+    model = LogisticRegression(max_iter=1_000).fit(*_labeled_rows(task))
+    return _two_logits(model.coef_[0], model.intercept_[0])
+
+
+def robust_logistic(task: Task, seed: int) -> nn.Module:
+    """Fit logistic regression with C = 1 on its exact worst case, margin − ε‖w‖₁."""
+    X, y = _labeled_rows(task)
+    signs = 2.0 * y[:, None] - 1
+    # The weights are split into their positive and negative parts, which makes the
+    # worst margin linear in the parameters. The intercept comes last.
+    design = np.hstack([signs * X - task.budget, -signs * X - task.budget, signs])
+
+    def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        margins, parts = design @ parameters, np.append(parameters[:-1], 0)
+        loss = np.logaddexp(0, -margins).sum() + parts @ parts / 2
+        return loss, parts - expit(-margins) @ design
+
+    bounds = [(0, None)] * (2 * X.shape[1]) + [(None, None)]
+    best = minimize(objective, np.zeros(len(bounds)), jac=True, bounds=bounds).x
+    positive, negative = np.split(best[:-1], 2)
+    return _two_logits(positive - negative, best[-1])
+
+
+def early_stopped_madry(task: Task, seed: int) -> nn.Module:
+    """Keep madry's weights of the best adversarial AUC on a fifth of the rows."""
+    X, X_held, y, y_held = train_test_split(
+        task.X_train,
+        task.y_train,
+        test_size=0.2,
+        stratify=task.y_train,
+        random_state=seed,
+    )
+    network, checkpoints = _mlp(task, seed), []
+    task = replace(task, X_train=X, y_train=y)
+    for update in _updates(network, _madry_loss, task, UPDATES, peak_rate=1e-2):
+        if update % UPDATES_PER_CHECK == 0:
+            attacked = _pgd(network, torch.tensor(X_held), torch.tensor(y_held), task)
+            scores = network(attacked).detach().diff().flatten()
+            checkpoints.append((roc_auc_score(y_held, scores), copy.deepcopy(network)))
+    return max(checkpoints, key=lambda checkpoint: checkpoint[0])[1].eval()
+
+
+def self_madry(task: Task, seed: int) -> nn.Module:
+    """Self-train on labels from logistic regression, in the labels' proportions."""
+    X, y = _labeled_rows(task)
+    teacher = LogisticRegression(max_iter=1_000).fit(X, y)
+    scores = teacher.decision_function(task.X_train)
+    guesses = scores > np.quantile(scores, 1 - y.mean())
+    return early_stopped_madry(_fill_labels(task, guesses), seed)
+
+
+def groot(task: Task, seed: int) -> Model:
+    """Fit GROOT's robust forest (Vos and Verwer 2021), from the package groot-trees."""
+    # Release 0.0.17 takes `iterable` from a module that numpy 2 dropped.
+    sys.modules.setdefault("numpy.lib.function_base", np)
+    from groot.model import GrootRandomForestClassifier
+
+    X, y = _labeled_rows(task)
+    scaler = MinMaxScaler().fit(X.astype(np.float64))
+    forest = GrootRandomForestClassifier(
+        n_estimators=50,
+        max_depth=8,
+        min_samples_leaf=5,
+        attack_model=(task.budget * scaler.scale_).tolist(),
+        random_state=seed,
+    ).fit(scaler.transform(X.astype(np.float64)), y)
+
+    def scores(x: Tensor) -> Tensor:
+        rows = scaler.transform(x.detach().double().numpy())
+        return torch.from_numpy(forest.predict_proba(rows))  # they rank as logits do
+
+    return scores
+
+
+def _two_logits(weights: np.ndarray, intercept: float) -> nn.Module:
+    layer = nn.Linear(len(weights), 2).requires_grad_(False)
+    layer.weight[0], layer.bias[0] = 0, 0
+    layer.weight[1], layer.bias[1] = torch.from_numpy(weights), float(intercept)
+    return layer
+
+
 def _labeled_rows(task: Task) -> tuple[np.ndarray, np.ndarray]:
     labeled = task.y_train != UNLABELED
     return task.X_train[labeled], task.y_train[labeled]
@@ -126,17 +218,25 @@ def _mlp(task: Task, seed: int) -> nn.Sequential:
 def _train(
     network: nn.Sequential, loss: Loss, task: Task, updates: int, peak_rate: float
 ) -> nn.Module:
-    """Run one cycle of Adam, with an ℓ1 penalty on the first layer."""
+    for _ in _updates(network, loss, task, updates, peak_rate):
+        pass
+    return network.eval()
+
+
+def _updates(
+    network: nn.Sequential, loss: Loss, task: Task, updates: int, peak_rate: float
+) -> Iterator[int]:
+    """Run one cycle of Adam, with ℓ1 on the first layer, and count the updates."""
     X, y = map(torch.from_numpy, _labeled_rows(task))
     optimizer = torch.optim.Adam(network.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, peak_rate, updates)
-    for rows in islice(_batches(len(y)), updates):
+    for update, rows in enumerate(islice(_batches(len(y)), updates), start=1):
         penalty = L1_WEIGHT * network[0].weight.abs().sum()
         optimizer.zero_grad()
         (loss(network, X[rows], y[rows], task) + penalty).backward()
         optimizer.step()
         schedule.step()
-    return network.eval()
+        yield update
 
 
 def _batches(n_rows: int) -> Iterator[Tensor]:
@@ -160,11 +260,8 @@ def _trades_loss(network: nn.Module, x: Tensor, y: Tensor, task: Task) -> Tensor
 
 def _pgd(network: nn.Module, x: Tensor, target: Tensor, task: Task) -> Tensor:
     """Climb the cross-entropy in steps of ε/2, from a random start."""
-    low, high = x - task.epsilon, x + task.epsilon
-    start = low.lerp(high, torch.rand_like(x))
-    if task.bounds is not None:
-        low, high = low.clamp(*task.bounds), high.clamp(*task.bounds)
-    x = start.clamp(low, high)
+    low, high = box(x, task)
+    x = (x - task.epsilon).lerp(x + task.epsilon, torch.rand_like(x)).clamp(low, high)
     for _ in range(PGD_STEPS):
         loss = F.cross_entropy(network(x.requires_grad_()), target, reduction="sum")
         (gradient,) = torch.autograd.grad(loss, x)

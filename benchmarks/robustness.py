@@ -3,6 +3,7 @@
     python -m benchmarks.robustness --data-dir DIR
 
 Each run adds a row to ``robustness.csv``; runs already there are not repeated.
+After a change to the package, add ``--redo ours ours-linear``.
 """
 
 import argparse
@@ -11,7 +12,6 @@ from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -21,8 +21,8 @@ from torch import nn
 
 from benchmarks import rivals
 from benchmarks.datasets import STANDARD_SETS, UNLABELED, Task, make_task, spec_of
-from benchmarks.judge import judge
-from benchmarks.records import Records
+from benchmarks.judge import Model, judge
+from benchmarks.runner import Key, make_parser, run
 from sklearn_acl import (
     AdversarialContrastiveEncoder,
     LabeledOnly,
@@ -34,15 +34,15 @@ from sklearn_acl import (
 LONG_UPDATES = 2_500
 METRICS = ["clean", "robust", "auc", "log_loss"]
 
-Trainer = Callable[[Task, int], nn.Module]
+Trainer = Callable[[Task, int], Model]
 
 
 def fit_pipeline(task: Task, seed: int, **params: Any) -> Pipeline:
-    """Fit the default encoder, told only ε and the bounds, and a default head."""
+    """Fit the default encoder, told only the threat, and a default head."""
     few_labels = UNLABELED in task.y_train
     encoder = AdversarialContrastiveEncoder(
         epsilon=task.epsilon,
-        threat=ThreatModel(bounds=task.bounds),
+        threat=ThreatModel(bounds=task.bounds, immutable=list(task.immutable) or None),
         unlabeled=UNLABELED if few_labels else None,
         random_state=seed,
     ).set_params(**params)
@@ -92,39 +92,20 @@ CONTESTS = {
 }
 
 
-def measure(train: Trainer, task: Task, seed: int) -> dict[str, float]:
+def measure(key: Key, args: argparse.Namespace) -> dict[str, float]:
     """Train one model and judge it."""
-    start = time.perf_counter()
-    model = train(task, seed)
-    seconds = time.perf_counter() - start
-    figures = asdict(judge(model, task, seed)) | {"fit_seconds": seconds}
-    return {name: round(value, 5) for name, value in figures.items()}
-
-
-def run(args: argparse.Namespace, labels: str, records: Records) -> pd.DataFrame:
-    """Make the requested runs that are not on record, and return all their rows."""
-    models = [model for model in MODELS[labels] if model in args.models]
-    keys = []
-    for seed, name, model in product(args.seeds, args.sets, models):
-        epsilon = spec_of(name).epsilon if args.epsilon is None else args.epsilon
-        key = {
-            "labels": labels,
-            "set": name,
-            "epsilon": epsilon,
-            "model": model,
-            "seed": seed,
-        }
-        if not records.has(key) and not args.report_only:
-            few = labels == "few"
-            task = make_task(
-                name, args.data_dir, seed=seed, few_labels=few, epsilon=epsilon
-            )
-            row = key | measure(MODELS[labels][model], task, seed)
-            records.append(row)
-            print(*(f"{column}={value}" for column, value in row.items()), flush=True)
-        if records.has(key):
-            keys.append(key)
-    return pd.DataFrame(keys).merge(records.to_frame()) if keys else pd.DataFrame()
+    task = make_task(
+        key["set"],
+        args.data_dir,
+        seed=key["seed"],
+        few_labels=key["labels"] == "few",
+        epsilon=key["epsilon"],
+        validation=args.validation,
+    )
+    start = time.process_time()
+    model = MODELS[key["labels"]][key["model"]](task, key["seed"])
+    seconds = time.process_time() - start
+    return asdict(judge(model, task, key["seed"])) | {"fit_seconds": seconds}
 
 
 def leads(runs: pd.DataFrame, our_model: str, rival_models: list[str]) -> pd.DataFrame:
@@ -133,10 +114,11 @@ def leads(runs: pd.DataFrame, our_model: str, rival_models: list[str]) -> pd.Dat
     # In an unfinished benchmark, compare only on splits that every model has seen.
     n_models = runs.groupby(["set", "seed"])["model"].transform("nunique")
     runs = runs[n_models == runs["model"].nunique()]
-    means = runs.groupby(["set", "model"], as_index=False)[METRICS].mean()
+    metrics = runs.columns.intersection(METRICS)
+    means = runs.groupby(["set", "model"], as_index=False)[metrics].mean()
     is_ours = means["model"] == our_model
     best = means[~is_ours].sort_values("robust").drop_duplicates("set", keep="last")
-    lead = means[is_ours].set_index("set")[METRICS] - best.set_index("set")[METRICS]
+    lead = means[is_ours].set_index("set")[metrics] - best.set_index("set")[metrics]
     return 100 * lead.dropna()
 
 
@@ -183,31 +165,25 @@ def report(runs: pd.DataFrame, labels: str) -> None:
     print_table(title, "Against", summary_table(runs))
 
 
-def parse_args(argv: list[str] | None) -> argparse.Namespace:
-    """Read the command line."""
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    add = parser.add_argument
-    add("--data-dir", type=Path, help="holds <set>.npz files of the arrays X and y")
-    add("--out", type=Path, default=Path("results"), help="for the CSV file")
-    add("--sets", nargs="+", default=STANDARD_SETS)
-    add("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    add("--models", nargs="+", choices=MODEL_NAMES, default=MODEL_NAMES)
-    add("--labels", nargs="+", choices=list(MODELS), default=list(MODELS))
-    add("--epsilon", type=float, help="replaces each set's own budget")
-    add("--report-only", action="store_true", help="print what is on record and stop")
-    return parser.parse_args(argv)
-
-
 def main(argv: list[str] | None = None) -> None:
     """Run the benchmark and print its tables."""
-    args = parse_args(argv)
-    records = Records(args.out / "robustness.csv")
-    for labels in args.labels:
-        runs = run(args, labels, records)
-        if not runs.empty:
-            report(runs, labels)
+    parser = make_parser(__doc__, STANDARD_SETS, MODEL_NAMES)
+    parser.add_argument("--epsilon", type=float, help="replaces each set's own budget")
+    args = parser.parse_args(argv)
+    keys = [
+        {
+            "labels": labels,
+            "set": name,
+            "epsilon": spec_of(name).epsilon if args.epsilon is None else args.epsilon,
+            "model": model,
+            "seed": seed,
+        }
+        for labels, seed, name in product(args.labels, args.seeds, args.sets)
+        for model in MODELS[labels]
+        if model in args.models
+    ]
+    for labels, runs in run("robustness", keys, measure, args).items():
+        report(runs, labels)
 
 
 if __name__ == "__main__":
