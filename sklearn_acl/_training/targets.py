@@ -12,7 +12,11 @@ _MIN_EXAMPLES_PER_CLASS = 20
 
 
 def class_targets(
-    inputs: Inputs, labels: np.ndarray, seed: int, verbose: int
+    inputs: Inputs,
+    labels: np.ndarray,
+    seed: int,
+    verbose: int,
+    sample_weight: np.ndarray | None = None,
 ) -> np.ndarray:
     """Return an array of shape (n_rows, n_classes). A label of -1 means none."""
     targets = (labels[:, None] == np.arange(labels.max() + 1)).astype(np.float64)

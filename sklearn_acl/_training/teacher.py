@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.special import softmax
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
 from scipy.stats import rankdata
 from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.ensemble import ExtraTreesClassifier
@@ -20,11 +21,46 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from .graph import diffuse, neighbor_graph, to_shares
+from .voters import forest, kernel_features, one_hot, ridge
 
 _MAX_COMPONENTS = 40
 _MAX_DENSE_CELLS = 2**24
 _N_REVISIONS = 2
 _TEMPERATURE = 2.5  # the voters overlap, so their plain product is overconfident
+
+
+def class_probabilities(
+    X: Any, labels: np.ndarray, seed: int, sample_weight: np.ndarray | None = None
+) -> np.ndarray:
+    """Return out-of-fold class probabilities, of shape (n_rows, n_classes)."""
+    weights = np.ones(len(labels)) if sample_weight is None else sample_weight
+    weights, rng = weights / weights.mean(), np.random.default_rng(seed)
+    X = _densify(X, seed)
+    if X.shape[1] > 200:
+        X = PCA(min(50, len(X)), random_state=seed).fit_transform(X)
+    two_valued = ((X.min(axis=0) == X) | (X.max(axis=0) == X)).all(axis=0)
+    ranks = rankdata(X, axis=0) * 12**0.5 / len(X)
+    ranks[:, two_valued] = 1.5 * (X.max(axis=0) == X)[:, two_valued]
+    additive = np.hstack([ranks, X[:, ~two_valued].clip(-4, 4)])
+    voters = [
+        ridge(additive, labels, weights),
+        ridge(kernel_features(ranks, rng), labels, weights),
+        forest(ranks, labels, weights, rng),
+    ]
+    votes, known = _log(np.hstack(voters), 0.12), one_hot(labels)
+    votes = np.array(np.split(votes, 3, axis=1))
+
+    def loss(theta: np.ndarray) -> tuple[float, np.ndarray]:
+        log_p = log_softmax(np.tensordot(theta[:3], votes, 1) + theta[3:], axis=1)
+        errors = weights[:, None] * (np.exp(log_p) - known)
+        gradient = np.r_[np.tensordot(votes, errors, 2), errors.sum(axis=0)]
+        value = -weights @ (log_p * known).sum(axis=1)
+        return value + (theta - start) @ (theta - start) / 2, gradient + theta - start
+
+    start = np.r_[np.full(3, 1 / 3), np.zeros(known.shape[1])]
+    bounds = [(0, None)] * 3 + [(None, None)] * known.shape[1]
+    theta = minimize(loss, start, jac=True, bounds=bounds, options={"maxiter": 20}).x
+    return softmax(np.tensordot(theta[:3], votes, 1) + theta[3:], axis=1)
 
 
 def spread_labels(X: Any, labels: np.ndarray, seed: int) -> np.ndarray:
