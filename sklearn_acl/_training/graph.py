@@ -5,13 +5,14 @@ from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
 
 _N_NEIGHBORS = 20
+_N_FOLDS = 5
 
 
-def neighbor_graph(X: np.ndarray, seed: int) -> sparse.csr_array:
+def neighbor_graph(X: np.ndarray, rng: np.random.Generator) -> sparse.csr_array:
     """Link each row to its neighbours, in a symmetrically normalised matrix."""
     n_rows = len(X)
     # Shuffled, so that ties between equal rows do not follow the table's order.
-    candidates = np.random.default_rng(seed).permutation(n_rows)
+    candidates = rng.permutation(n_rows)
     # Twenty links would tie a tiny table into one clump.
     k = min(_N_NEIGHBORS, int(np.sqrt(n_rows)))
     search = NearestNeighbors(n_neighbors=k + 1, algorithm="brute").fit(X[candidates])
@@ -25,20 +26,39 @@ def neighbor_graph(X: np.ndarray, seed: int) -> sparse.csr_array:
     )
     links = links + links.T
     scale = links.sum(axis=1) ** -0.5
-    return sparse.csr_array(links * scale * scale[:, None])
+    return sparse.csr_array(links * scale * scale[:, None], dtype=np.float32)
+
+
+def spread_labels(graph: sparse.csr_array, known: np.ndarray) -> np.ndarray:
+    """Return the classes' shares of the labels that reach each row.
+
+    `known` and the result have shape (n_rows, n_classes). The labels travel in separate
+    folds, and a labelled row hears only the folds other than its own.
+    """
+    labeled = np.flatnonzero(known.any(axis=1))
+    by_class = labeled[np.argsort(known[labeled].argmax(axis=1), kind="stable")]
+    mass = np.zeros_like(known)
+    for fold in range(_N_FOLDS):
+        rows, sources = by_class[fold::_N_FOLDS], np.zeros_like(known)
+        sources[rows] = known[rows]
+        received = diffuse(graph, sources, reach=0.97, steps=30)
+        received[rows] = 0
+        mass += received
+    return normalize_rows(mass)
 
 
 def diffuse(
     graph: sparse.csr_array, sources: np.ndarray, *, reach: float, steps: int
 ) -> np.ndarray:
-    """Spread class mass along the links (Zhou et al. 2004)."""
-    mass = sources
+    """Spread mass of shape (n_rows, n_classes) along the links (Zhou et al. 2004)."""
+    mass = sources.astype(np.float32)
+    kept = (1 - reach) * mass
     for _ in range(steps):
-        mass = (1 - reach) * sources + reach * (graph @ mass)
-    return to_shares(mass)
+        mass = kept + reach * (graph @ mass)
+    return mass
 
 
-def to_shares(mass: np.ndarray) -> np.ndarray:
+def normalize_rows(mass: np.ndarray) -> np.ndarray:
     """Make each row sum to one; a row without mass becomes uniform."""
-    mass = mass + 1e-12
+    mass = mass.astype(np.float64) + 1e-12
     return mass / mass.sum(axis=1, keepdims=True)

@@ -1,148 +1,176 @@
-"""Guess the classes of the unlabelled rows from a few labelled ones.
+"""Class probabilities for every row, from a committee of quick models.
 
-No single model labels every kind of table well from fifty rows. Neighbour graphs
-excel where classes form clusters, as in images; trees, where a few heavy-tailed
-columns decide; a linear model, where columns are strongly correlated. So their votes
-are multiplied, which lets a confident voter outweigh the undecided ones. The
-consensus is then revised by models that are fitted to it on every row.
+No single model suits every table. A linear one is best where labels are noisy; kernels
+and trees, where columns interact; neighbour graphs, where classes form clusters, as in
+images. So their log probabilities are added up, with weights fitted to how well each
+predicts labels that it has not seen (stacking). Few labels move those weights little
+from their defaults, and many labels decide them.
 """
-
-import warnings
-from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import minimize
+from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax, softmax
-from scipy.stats import rankdata
-from sklearn.decomposition import PCA, TruncatedSVD
-from sklearn.ensemble import ExtraTreesClassifier
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
+from scipy.stats import entropy
 
-from .graph import diffuse, neighbor_graph, to_shares
-from .voters import forest, kernel_features, one_hot, ridge
+from .graph import diffuse, neighbor_graph, normalize_rows, spread_labels
+from .teacher_features import Features, Matrix, principal_components
+from .voters import choose_landmarks, forest, kernel_ridge, linear_ridge
 
-_MAX_COMPONENTS = 40
-_MAX_DENSE_CELLS = 2**24
+_STACKING_PENALTY = 5.0  # holds the voters' weights near their defaults
 _N_REVISIONS = 2
-_TEMPERATURE = 2.5  # the voters overlap, so their plain product is overconfident
 
 
 def class_probabilities(
-    X: Any, labels: np.ndarray, seed: int, sample_weight: np.ndarray | None = None
+    X: Matrix, labels: np.ndarray, seed: int, sample_weight: np.ndarray | None = None
 ) -> np.ndarray:
-    """Return out-of-fold class probabilities, of shape (n_rows, n_classes)."""
-    weights = np.ones(len(labels)) if sample_weight is None else sample_weight
-    weights, rng = weights / weights.mean(), np.random.default_rng(seed)
-    X = _densify(X, seed)
-    if X.shape[1] > 200:
-        X = PCA(min(50, len(X)), random_state=seed).fit_transform(X)
-    two_valued = ((X.min(axis=0) == X) | (X.max(axis=0) == X)).all(axis=0)
-    ranks = rankdata(X, axis=0) * 12**0.5 / len(X)
-    ranks[:, two_valued] = 1.5 * (X.max(axis=0) == X)[:, two_valued]
-    additive = np.hstack([ranks, X[:, ~two_valued].clip(-4, 4)])
-    voters = [
-        ridge(additive, labels, weights),
-        ridge(kernel_features(ranks, rng), labels, weights),
-        forest(ranks, labels, weights, rng),
-    ]
-    votes, known = _log(np.hstack(voters), 0.12), one_hot(labels)
-    votes = np.array(np.split(votes, 3, axis=1))
+    """Estimate each row's class probabilities from the other rows' labels.
 
-    def loss(theta: np.ndarray) -> tuple[float, np.ndarray]:
-        log_p = log_softmax(np.tensordot(theta[:3], votes, 1) + theta[3:], axis=1)
-        errors = weights[:, None] * (np.exp(log_p) - known)
-        gradient = np.r_[np.tensordot(votes, errors, 2), errors.sum(axis=0)]
-        value = -weights @ (log_p * known).sum(axis=1)
-        return value + (theta - start) @ (theta - start) / 2, gradient + theta - start
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n_rows, n_features)
+        With its columns in comparable units.
+    labels : array of shape (n_rows,)
+        Two or more class codes from 0, none skipped, and -1 for no label.
+    seed : int
+    sample_weight : array of shape (n_rows,), default=None
+        Positive. Only the ratios matter.
 
-    start = np.r_[np.full(3, 1 / 3), np.zeros(known.shape[1])]
-    bounds = [(0, None)] * 3 + [(None, None)] * known.shape[1]
-    theta = minimize(loss, start, jac=True, bounds=bounds, options={"maxiter": 20}).x
-    return softmax(np.tensordot(theta[:3], votes, 1) + theta[3:], axis=1)
-
-
-def spread_labels(X: Any, labels: np.ndarray, seed: int) -> np.ndarray:
-    """Return class probabilities for every row, of shape (n_rows, n_classes).
-
-    `X` is dense or sparse, with its columns in comparable units. `labels` holds each
-    class code from 0 upwards at least once, and -1 for no label. Labelled rows keep
-    their label, with probability one.
+    Returns
+    -------
+    probabilities : array of shape (n_rows, n_classes)
     """
-    labeled = labels >= 0
-    known = (labels[:, None] == np.arange(labels.max() + 1)).astype(np.float64)
-    X = _densify(X, seed)
-    # Ranks tame heavy tails, which would otherwise decide who is whose neighbour.
-    values, ranks = _compress(X, seed), _compress(rankdata(X, axis=0), seed)
-    value_graph, rank_graph = neighbor_graph(values, seed), neighbor_graph(ranks, seed)
-    trees = _predict(ExtraTreesClassifier(random_state=seed), X, labels)
-    # Not the labels' own shares: people often label as many rows of a rare class.
-    priors = trees.mean(axis=0)
-    votes = (
-        _log(_match(diffuse(value_graph, known, reach=0.97, steps=50), priors))
-        + _log(_match(diffuse(rank_graph, known, reach=0.97, steps=50), priors))
-        + _log(trees)
-        + 0.3 * _log(_predict(LogisticRegression(C=3), values, labels))
+    rng, labeled = np.random.default_rng(seed), labels >= 0
+    weights = np.ones(len(labels)) if sample_weight is None else sample_weight
+    known = one_hot(labels) * (weights / weights[labeled].mean())[:, None]
+    features = Features.of(X, known, seed)
+    landmarks = choose_landmarks(known, rng)
+    # Each voter's default weight, and its probabilities.
+    voters = [
+        (0.45, linear_ridge(features.additive, known, landmarks)),
+        (0.30, kernel_ridge(features.relevant, known, landmarks)),
+        (0.10, kernel_ridge(features.whitened, known, landmarks)),
+        (0.25, forest(features.blend, known, rng)),
+    ]
+    if labeled.mean() > 0.5:  # the unlabelled rows, if any, have little to add
+        return _stack(voters, known)
+
+    shares = _class_shares(_stack(voters, known), known, weights)
+    graphs = [
+        neighbor_graph(principal_components(view, seed), rng)
+        for view in (features.ranks, features.relevant)
+    ]
+    voters += [
+        (0.3, _match(spread_labels(graph, known), shares, weights)) for graph in graphs
+    ]
+    proba = _match(_stack(voters, known), shares, weights)
+    components = principal_components(features.blend, seed)
+    revised = _revise(proba, components, graphs[0], known, shares, weights)
+    return np.where(labeled[:, None], proba, revised)
+
+
+def one_hot(labels: np.ndarray) -> np.ndarray:
+    """Return an array of shape (n_rows, n_classes), of zeros where the label is -1."""
+    return (labels[:, None] == np.arange(labels.max() + 1)).astype(np.float64)
+
+
+def _stack(voters: list[tuple[float, np.ndarray]], known: np.ndarray) -> np.ndarray:
+    """Fit a weight for each voter and an offset for each class, and pool the votes."""
+    n_voters, shares = len(voters), known.sum(axis=0) / known.sum()
+    votes = np.array([_log_ratio(proba, shares, floor=0.15) for _, proba in voters])
+    labeled = known.any(axis=1)
+    record, known = votes[:, labeled], known[labeled]
+    defaults = np.r_[[weight for weight, _ in voters], np.log(shares)]
+    # Parameters in units of their rough standard errors make L-BFGS quick.
+    information = np.r_[np.full(n_voters, known.sum()), known.sum(axis=0)]
+    units = (information + _STACKING_PENALTY) ** -0.5
+
+    def logits(steps: np.ndarray, votes: np.ndarray) -> np.ndarray:
+        weights, offsets = np.split(defaults + units * steps, [n_voters])
+        return np.tensordot(weights, votes, 1) + offsets
+
+    def loss(steps: np.ndarray) -> tuple[float, np.ndarray]:
+        log_proba = log_softmax(logits(steps, record), axis=1)
+        errors = known.sum(axis=1, keepdims=True) * np.exp(log_proba) - known
+        gradient = np.r_[np.tensordot(record, errors, 2), errors.sum(axis=0)]
+        pull = _STACKING_PENALTY * units * steps
+        value = pull @ (units * steps) / 2 - np.vdot(known, log_proba)
+        return value, units * (gradient + pull)
+
+    # Leaving a row out tilts a useless model against that row's label. A negative
+    # weight would read the label from that tilt.
+    lowest = np.r_[-defaults[:n_voters], np.full(len(shares), -np.inf)] / units
+    fit = minimize(
+        loss,
+        np.zeros_like(defaults),
+        jac=True,
+        bounds=[(low, None) for low in lowest],
+        options={"maxiter": 25, "ftol": 1e-4},
     )
-    guesses = consensus = _match(softmax(votes / _TEMPERATURE, axis=1), priors)
+    return softmax(logits(fit.x, votes), axis=1)
 
+
+def _class_shares(
+    proba: np.ndarray, known: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """Trust the labels' shares, unless the votes differ by more than sampling would.
+
+    People often label as many rows of a rare class as of a common one.
+    """
+    shares = known.sum(axis=0) / known.sum()
+    excess = np.average(proba, axis=0, weights=weights) - shares
+    chi_square = known.sum() * (excess**2 / shares).sum() / (len(shares) - 1)
+    return shares + excess * (1 - 1 / max(chi_square, 1))
+
+
+def _revise(
+    proba: np.ndarray,
+    X: np.ndarray,
+    graph: sparse.csr_array,
+    known: np.ndarray,
+    shares: np.ndarray,
+    weights: np.ndarray,
+) -> np.ndarray:
+    """Add the votes of models that are fitted to the sharpened guesses of all rows."""
+    labeled, revised = known.any(axis=1), proba
     for _ in range(_N_REVISIONS):
-        sharp = np.where(labeled[:, None], known, to_shares(guesses**5))
+        guesses = _match(normalize_rows(revised**3), shares, weights)
+        guesses[labeled] = normalize_rows(known[labeled])
+        guesses *= (weights / weights.mean())[:, None]
+        nearby = normalize_rows(diffuse(graph, guesses, reach=0.8, steps=5))
         votes = (
-            1.25 * _log(consensus)
-            + _log(diffuse(rank_graph, sharp, reach=0.8, steps=5), doubt=0.1)
-            + _gaussian_votes(ranks, sharp)
+            _log_ratio(proba, shares, floor=0.01)
+            + 0.5 * _log_ratio(nearby, shares, floor=0.1)
+            + 1.5 * _gaussian_votes(X, guesses)
         )
-        guesses = softmax(votes / _TEMPERATURE, axis=1)
-    return np.where(labeled[:, None], known, _match(guesses, priors))
+        revised = _match(softmax(votes, axis=1), shares, weights)
+    # These voters echo the guesses, so they may reorder rows but add no certainty.
+    evidence = np.log(revised / shares)
+    certainty = weights @ entropy(proba, axis=1)
+
+    def tempered(power: float) -> np.ndarray:
+        return _match(softmax(power * evidence, axis=1) * shares, shares, weights)
+
+    def miss(power: float) -> float:
+        return abs(weights @ entropy(tempered(power), axis=1) - certainty)
+
+    return tempered(minimize_scalar(miss, bounds=(0, 1), options={"xatol": 0.01}).x)
 
 
-def _densify(X: Any, seed: int) -> np.ndarray:
-    """Make sparse rows dense, through their leading directions if they are large."""
-    if not sparse.issparse(X):
-        return np.asarray(X)
-    if X.shape[0] * X.shape[1] <= _MAX_DENSE_CELLS or X.shape[1] <= 100:
-        return X.toarray()
-    return TruncatedSVD(100, random_state=seed).fit_transform(X)
-
-
-def _compress(X: np.ndarray, seed: int) -> np.ndarray:
-    """Centre, scale the widest column to unit variance, and keep few dimensions."""
-    X = X - X.mean(axis=0, dtype=np.float64)
-    spread = X.std(axis=0).max()
-    if spread == 0:
-        return X[:, :1]
-    X /= spread
-    if X.shape[1] <= _MAX_COMPONENTS:
-        return X
-    return PCA(min(_MAX_COMPONENTS, len(X)), random_state=seed).fit_transform(X)
-
-
-def _predict(model: Any, X: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Fit a classifier on the labelled rows, and return its probabilities for all."""
-    with warnings.catch_warnings():
-        # A rough vote will do, and a label or two per class is no mistake here.
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", "The number of unique classes")
-        model.fit(X[labels >= 0], labels[labels >= 0])
-    return model.predict_proba(X)
-
-
-def _gaussian_votes(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Average the votes of quadratic and linear discriminant analysis."""
-    shares = weights.mean(axis=0)
-    means = [np.average(X, axis=0, weights=column) for column in weights.T]
-    own = [np.atleast_2d(np.cov(X.T, aweights=w, bias=True)) for w in weights.T]
-    pooled = [np.average(own, axis=0, weights=shares)] * len(own)
+def _gaussian_votes(X: np.ndarray, guesses: np.ndarray) -> np.ndarray:
+    """Average the log probabilities of quadratic and linear discriminant analysis."""
+    totals = guesses.sum(axis=0)
+    means = guesses.T @ X / totals[:, None]
+    own = [np.atleast_2d(np.cov(X.T, aweights=w, bias=True)) for w in guesses.T]
+    pooled = [np.average(own, axis=0, weights=totals)] * len(own)
     ridge = (0.05 * X.var(axis=0).mean() + 1e-9) * np.eye(X.shape[1])
-    votes = np.zeros_like(weights)
+    votes = np.zeros_like(guesses)
     for covariances in (own, pooled):
         densities = [
             _log_density(X - mean, covariance + ridge)
             for mean, covariance in zip(means, covariances, strict=True)
         ]
-        posterior = softmax(np.transpose(densities) + np.log(shares), axis=1)
+        posterior = softmax(np.transpose(densities) + np.log(totals), axis=1)
         votes += 0.5 * np.log(posterior + 0.3)  # Gaussians are far too sure: cap them
     return votes
 
@@ -152,13 +180,13 @@ def _log_density(centered: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     return -0.5 * (distances + np.linalg.slogdet(covariance)[1])
 
 
-def _match(proba: np.ndarray, priors: np.ndarray) -> np.ndarray:
+def _match(proba: np.ndarray, shares: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Rescale the classes until each gets its share of the rows (Sinkhorn)."""
     for _ in range(10):
-        proba = to_shares(proba * priors / proba.mean(axis=0))
+        proba = normalize_rows(proba * (shares * weights.sum() / (weights @ proba)))
     return proba
 
 
-def _log(proba: np.ndarray, doubt: float = 0.01) -> np.ndarray:
-    """Turn probabilities into votes, of which none is a veto."""
-    return np.log(proba + doubt / proba.shape[1])
+def _log_ratio(proba: np.ndarray, shares: np.ndarray, floor: float) -> np.ndarray:
+    """Return a vote's evidence for each class. The floor keeps it from being a veto."""
+    return np.log(proba / shares + floor)

@@ -1,67 +1,100 @@
-"""Quick models whose vote on a labelled row never uses that row's own label.
+"""Quick models whose vote on a labelled row leaves that row's own label out.
 
-Each takes every row's features, `labels` with -1 for none, and the rows' weights, and
-returns class probabilities of shape (n_rows, n_classes).
+Each takes features of shape (n_rows, n_features) and `known`, of shape (n_rows,
+n_classes), which has each row's weight at its label and zeros for an unlabelled row.
+Each returns rough class probabilities, of the shape of `known`.
 """
 
+import warnings
+
 import numpy as np
+from scipy.special import softmax
 from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.tree import ExtraTreeClassifier
 
-_PENALTIES = np.logspace(-2, 2.5, 10)  # in units of a row's mean squared norm
+from .graph import normalize_rows
+
 _N_LANDMARKS = 256
-_N_TREES = 50
-_MAX_TREE_ROWS = 2_000
+_PENALTIES = np.logspace(-2, 1, 7)[:, None]  # as multiples of the kernel's diagonal
+_N_TREES = 40
+_TREE_SHARE = 0.7
+_MAX_TREE_ROWS = 1_500
 
 
-def one_hot(labels: np.ndarray) -> np.ndarray:
-    return (labels[:, None] == np.arange(labels.max() + 1)).astype(np.float64)
+def choose_landmarks(known: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Choose the rows that a kernel is measured against. Few labels all qualify."""
+    return rng.permutation(np.flatnonzero(known.any(axis=1)))[:_N_LANDMARKS]
 
 
-def ridge(X: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Regress the classes on X, at the penalty of the least leave-one-out error."""
-    labeled = labels >= 0
-    Y, w = one_hot(labels)[labeled], weights[labeled, None]
-    shares = (w * Y).sum(axis=0) / w.sum()
-    X, Y = X - (w * X[labeled]).sum(axis=0) / w.sum(), Y - shares
-    variances, directions = np.linalg.eigh(X[labeled].T @ (w * X[labeled]))
-    X = X @ directions
-    squares, moments = X[labeled] ** 2, X[labeled].T @ (w * Y)
-    candidates = []
-    for penalty in _PENALTIES * (variances.sum() / w.sum() + 1e-9):
-        shrink = 1 / (variances[:, None].clip(min=0) + penalty)
-        leverage = w * (squares @ shrink + 1 / w.sum())
-        votes = X @ (shrink * moments)
-        votes[labeled] = (votes[labeled] - leverage * Y) / (1 - leverage).clip(min=1e-9)
-        candidates.append(((w * (votes[labeled] - Y) ** 2).sum(), votes))
-    return (min(candidates, key=lambda pair: pair[0])[1] + shares).clip(0, 1)
+def linear_ridge(X: np.ndarray, known: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
+    """Regress the classes on the columns."""
+    if X.shape[1] > len(landmarks):
+        X = _nystroem(X @ X[landmarks].T, landmarks)
+    return _ridge(X, known)
 
 
-def kernel_features(X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Return features whose inner products approach a Gaussian kernel (Nyström)."""
-    landmarks = rng.permutation(len(X))[:_N_LANDMARKS]
+def kernel_ridge(X: np.ndarray, known: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
+    """Regress the classes with a Gaussian kernel as wide as a typical distance."""
     distances = euclidean_distances(X, X[landmarks], squared=True)
-    kernel = np.exp(-2 * distances / (distances.mean() + 1e-12))
-    values, vectors = np.linalg.eigh(kernel[landmarks])
-    kept = values > 1e-4
-    return kernel @ (vectors[:, kept] / np.sqrt(values[kept]))
+    # The cap spares float32 its denormal numbers, which are slow.
+    kernel = np.exp(-(distances / (distances.mean() + 1e-12)).clip(max=30))
+    return _ridge(_nystroem(kernel, landmarks), known)
 
 
-def forest(
-    X: np.ndarray, labels: np.ndarray, weights: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
+def forest(X: np.ndarray, known: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Average extremely randomised trees, each over the rows that it did not see."""
-    X = np.ascontiguousarray(X, dtype=np.float32)
-    labeled = np.flatnonzero(labels >= 0)
-    size = min(int(0.6 * len(labeled)), _MAX_TREE_ROWS)
-    shares = np.bincount(labels[labeled], weights[labeled])
-    votes = np.tile(0.5 * shares / shares.sum(), (len(X), 1))
+    X = np.ascontiguousarray(X)
+    labels, weights = known.argmax(axis=1), known.sum(axis=1)
+    labeled = np.flatnonzero(weights)
+    size = min(int(_TREE_SHARE * len(labeled)), _MAX_TREE_ROWS)
+    min_split = max(size // 300, 1) + 1  # the last splits cost most and tell least
+    # Half a vote for the classes' shares serves a row that every tree has seen.
+    votes = np.tile(0.5 * known.sum(axis=0) / known.sum(), (len(X), 1))
     for seed in rng.integers(2**31, size=_N_TREES):
         bag = rng.choice(labeled, size, replace=False)
-        tree = ExtraTreeClassifier(
-            min_samples_leaf=2, max_features=0.3, random_state=seed
-        ).fit(X[bag], labels[bag], weights[bag], check_input=False)
+        tree = ExtraTreeClassifier(min_samples_split=min_split, random_state=seed)
+        with warnings.catch_warnings():
+            # A label or two per class is no mistake here.
+            warnings.filterwarnings("ignore", "The number of unique classes")
+            tree.fit(X[bag], labels[bag], weights[bag], check_input=False)
         proba = tree.predict_proba(X, check_input=False)
         proba[bag] = 0
         votes[:, tree.classes_] += proba
-    return votes / votes.sum(axis=1, keepdims=True)
+    return normalize_rows(votes)
+
+
+def _nystroem(kernel: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
+    """Return features whose inner products match a (n_rows, n_landmarks) kernel."""
+    values, vectors = np.linalg.eigh(kernel[landmarks])
+    kept = values > 1e-5 * values[-1]  # the others are lost in float32's rounding
+    return kernel @ (vectors[:, kept] / np.sqrt(values[kept]))
+
+
+def _ridge(X: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Return a ridge regression's predictions, leave-one-out on the labelled rows.
+
+    The penalty is averaged over by its marginal likelihood, which with few labels is
+    steadier than choosing one by its error.
+    """
+    labeled = known.any(axis=1)
+    weights = known[labeled].sum(axis=1, keepdims=True)
+    total, shares = weights.sum(), known.sum(axis=0) / known.sum()
+    Y = known[labeled] / weights - shares
+    roots = np.sqrt(weights).astype(X.dtype)
+    X = X - (roots**2).T @ X[labeled] / float(total)
+    design = roots * X[labeled]
+    variances, directions = np.linalg.eigh(design.T @ design)
+    variances, design = variances.clip(min=0).astype(np.float64), design @ directions
+    moments = design.T @ (roots * Y).astype(X.dtype)
+
+    penalties = _PENALTIES * (variances.sum() / total + 1e-12)
+    inverses = 1 / (variances + penalties)  # of shape (n_penalties, n_features)
+    errors = (weights * Y**2).sum() - inverses @ (moments**2).sum(axis=1)
+    complexities = np.log1p(variances / penalties).sum(axis=1)
+    evidence = -(len(Y) * np.log(errors.clip(min=1e-12)) + complexities) / 2
+    inverse = (softmax(evidence) @ inverses).astype(X.dtype)[:, None]
+
+    votes = (X @ (directions @ (inverse * moments))).astype(np.float64)
+    leverage = (design**2 @ inverse + weights / total).clip(max=1 - 1e-6)
+    votes[labeled] = (votes[labeled] - leverage * Y) / (1 - leverage)
+    return (votes + shares).clip(0, 1)
