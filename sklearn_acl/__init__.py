@@ -9,6 +9,8 @@ from ._evaluation import (
     generalization_gap,
     robustness_report,
 )
+from ._exceptions import UnsupportedError
+from ._export.torch_module import to_torch
 from ._model_selection import (
     LabeledKFold,
     forget_training_rows,
@@ -18,7 +20,6 @@ from ._model_selection import (
 )
 from ._plotting import GapDisplay, RobustnessCurveDisplay
 from ._threat import ThreatModel
-from ._translate import to_torch
 
 __version__ = "0.1.0"
 
@@ -32,6 +33,7 @@ __all__ = [
     "RobustnessCurveDisplay",
     "ThreatModel",
     "TrainingRecorder",
+    "UnsupportedError",
     "adversarial_examples",
     "certify",
     "forget_training_rows",

@@ -33,7 +33,7 @@ SPARSE = sparse.csr_array(X * (np.abs(X) > 1))
 
 def shrink_batches(monkeypatch, n_cells):
     monkeypatch.setattr("sklearn_acl._memory._CELLS_PER_BATCH", n_cells)
-    monkeypatch.setattr("sklearn_acl._attacks.task._CELLS_PER_CHUNK", n_cells)
+    monkeypatch.setattr("sklearn_acl._models.task._CELLS_PER_CHUNK", n_cells)
 
 
 def fit(rows, labels=y, **params):

@@ -1,22 +1,20 @@
-"""Searches for the worst legal perturbation."""
+"""The public attacks. They hold settings; each kind of model knows how to run them."""
 
-from .ascend import Best, FixedStepSize, ascend
-from .goals import ClassScore, Goal, Misclassify
+from typing import TypeAlias
+
 from .gradient import GradientAttack
 from .query import QueryAttack
-from .task import Attack, AttackTask, Chunk, Method
 
-__all__ = [
-    "Attack",
-    "AttackTask",
-    "Best",
-    "Chunk",
-    "ClassScore",
-    "FixedStepSize",
-    "Goal",
-    "GradientAttack",
-    "Method",
-    "Misclassify",
-    "QueryAttack",
-    "ascend",
-]
+Attack: TypeAlias = GradientAttack | QueryAttack
+
+
+def check_attack(attack: object) -> Attack | None:
+    if not (attack is None or isinstance(attack, Attack)):
+        raise ValueError(
+            "attack must be GradientAttack(...), QueryAttack(...) or None; got "
+            f"{attack!r}."
+        )
+    return attack
+
+
+__all__ = ["Attack", "GradientAttack", "QueryAttack", "check_attack"]

@@ -1,19 +1,8 @@
 """The default attack: projected gradient ascent through the translated estimator."""
 
 from dataclasses import dataclass, field
-from itertools import islice
-from typing import ClassVar
 
-import torch
-from torch import Tensor
-
-from .._progress import Progress
 from .._validation import check_count, check_verbose
-from .goals import Goal
-from .search import Problem, Search
-from .task import AttackTask, Chunk
-
-_CLOSE_CALL_RESTARTS = 5  # for each of n_restarts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,35 +35,8 @@ class GradientAttack:
     random_state: int = 0
     verbose: int = field(default=0, repr=False)
 
-    _uses_gradients: ClassVar[bool] = True
-
     def __post_init__(self) -> None:
         check_count(self.n_steps, "n_steps")
         for name in ("n_restarts", "n_targets", "random_state"):
             check_count(getattr(self, name), name, minimum=0)
         check_verbose(self.verbose)
-
-    def _search(
-        self, task: AttackTask, chunk: Chunk, goal: Goal, progress: Progress
-    ) -> Tensor:
-        network = task.network
-        dtype = torch.float64 if network.is_linear else torch.float32
-        response = network.around(
-            chunk.coordinates, task.adversary.unit, dtype, task.device
-        )
-        search = Search(Problem(response, chunk.region, goal), self.n_steps)
-        if not network.is_linear:
-            search.warn_if_flat()
-        search.run(goal)
-        n_targets = None if network.is_linear else self.n_targets
-        for targeted, rows in islice(goal.targeted(search.clean_logits), n_targets):
-            search.run(targeted, among=rows)
-        if not search.is_exact:
-            generator = torch.Generator().manual_seed(int(self.random_state))
-            for _ in range(self.n_restarts):
-                search.run(goal, start=chunk.region.sample(generator))
-            search.retry_close_calls(_CLOSE_CALL_RESTARTS * self.n_restarts, generator)
-            search.try_switches()
-            search.refine()
-        progress.advance(len(chunk.rows))
-        return search.best.delta

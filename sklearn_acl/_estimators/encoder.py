@@ -357,4 +357,4 @@ def _translate(encoder: AdversarialContrastiveEncoder, columns: Columns) -> Colu
     columns = lower(encoder.preprocessor_, columns)
     for depth, layer in enumerate(encoder.layers_):
         columns = (columns.through("relu") if depth else columns).affine(*layer)
-    return columns.through("normalize") if encoder.normalize_ else columns
+    return columns.normalize() if encoder.normalize_ else columns

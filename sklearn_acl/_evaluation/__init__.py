@@ -4,7 +4,7 @@ from .attacked import adversarial_auc, adversarial_examples
 from .certificate import certify
 from .gap import generalization_gap, measure_gap
 from .report import robustness_report
-from .setup import choose_attack, labeled_rows, make_task
+from .setup import labeled_rows, make_model
 from .sweep import METRICS, check_epsilons, sweep
 from .under_attack import score_attacked
 
@@ -14,10 +14,9 @@ __all__ = [
     "adversarial_examples",
     "certify",
     "check_epsilons",
-    "choose_attack",
     "generalization_gap",
     "labeled_rows",
-    "make_task",
+    "make_model",
     "measure_gap",
     "robustness_report",
     "score_attacked",

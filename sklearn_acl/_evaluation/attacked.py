@@ -1,16 +1,14 @@
 """Adversarial rows, and the AUC that they leave."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from sklearn.metrics import roc_auc_score
 
-from .._attacks import Attack, AttackTask, ClassScore, Method, Misclassify
+from .._attacks import Attack, check_attack
+from .._models import Model
 from .._threat import ThreatModel
-from .._translate import class_scores, has_softmax
-from .setup import choose_attack, make_task
+from .setup import make_model
 
 
 def adversarial_examples(
@@ -58,56 +56,8 @@ def adversarial_examples(
     array([[0.25],
            [0.75]])
     """
-    return attacked_rows(
-        make_task(estimator, X, y, epsilon, threat), choose_attack(attack)
-    )
-
-
-def attacked_rows(task: AttackTask, attack: Attack) -> Any:
-    return task.perturb(attack, Misclassify(_labels(task)))
-
-
-def call_on_attacked(
-    task: AttackTask, attack: Attack, *methods: Method
-) -> list[np.ndarray]:
-    """Put methods to the estimator about what `attacked_rows` would return."""
-    return task.call_on_attacked(attack, Misclassify(_labels(task)), *methods)
-
-
-def attacked_scores(task: AttackTask, attack: Attack) -> np.ndarray:
-    """Return, for each class that the AUC averages over, its worst score on each row.
-
-    That is the lowest on the rows of the class and the highest on the others. No one
-    perturbation does so for every class, so each class gets an attack of its own.
-    """
-    estimator, n_classes = task.estimator, len(task.estimator.classes_)
-    scores = partial(auc_scores, estimator)
-    if n_classes == 2:
-        return call_on_attacked(task, attack, scores)[0]
-    worst = np.empty((len(task.labels), n_classes))
-    for index in range(n_classes):
-        goal = ClassScore(_labels(task), index, has_softmax(estimator))
-        worst[:, index] = task.call_on_attacked(attack, goal, scores)[0][:, index]
-    return worst
-
-
-def auc_scores(estimator: Any, X: Any) -> np.ndarray:
-    """Return a column of scores per class or, with two classes, for the second."""
-    if len(estimator.classes_) > 2:
-        return class_scores(estimator, X)
-    # Prefer the margin, as scikit-learn does: probabilities saturate into ties.
-    if hasattr(estimator, "decision_function"):
-        return estimator.decision_function(X)[:, None]
-    return estimator.predict_proba(X)[:, 1:]
-
-
-def clean_scores(task: AttackTask) -> np.ndarray:
-    """Return what `attacked_scores` gives when nothing moves."""
-    return task.call_on_clean(partial(auc_scores, task.estimator))
-
-
-def is_correct(task: AttackTask, predicted: np.ndarray) -> np.ndarray:
-    return predicted == np.asarray(task.estimator.classes_)[task.labels]
+    attack = check_attack(attack)
+    return make_model(estimator, X, y, epsilon, threat).adversarial_rows(attack)
 
 
 def classwise_auc(
@@ -130,10 +80,8 @@ def classwise_auc(
 
 
 def adversarial_auc(
-    task: AttackTask, attack: Attack, weights: Any = None, average: str = "macro"
+    model: Model, attack: Attack | None, weights: Any = None, average: str = "macro"
 ) -> float:
-    return classwise_auc(task.labels, attacked_scores(task, attack), weights, average)
-
-
-def _labels(task: AttackTask) -> torch.Tensor:
-    return torch.tensor(task.labels.clip(min=0))  # unlabelled rows cannot move anyway
+    return classwise_auc(
+        model.task.labels, model.worst_scores(attack), weights, average
+    )

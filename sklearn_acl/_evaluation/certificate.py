@@ -5,19 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .._attacks import AttackTask, GradientAttack
-from .._certificates import (
-    Decision,
-    bound_rows,
-    check_boundable,
-    read_decision,
-    survives_worst_cases,
-)
-from .._devices import plain_autograd
 from .._threat import ThreatModel
-from .._translate import has_softmax
-from .attacked import attacked_scores, classwise_auc, clean_scores, is_correct
-from .setup import make_task
+from .attacked import classwise_auc
+from .setup import make_model
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,37 +64,12 @@ def certify(
     >>> certificate.certified
     array([ True, False, False,  True])
     """
-    task = make_task(estimator, X, y, epsilon, threat)
-    labeled = task.labels >= 0
+    model = make_model(estimator, X, y, epsilon, threat)
+    labeled = model.task.labels >= 0
     if not labeled.any():
         raise ValueError("No row to certify has a label.")
-    certified, scores = prove(task)
-    labels, auc = task.labels[labeled], np.nan
-    if len(np.unique(labels)) == len(estimator.classes_):
+    certified, scores = model.certify()
+    labels, auc = model.task.labels[labeled], np.nan
+    if scores is not None and len(np.unique(labels)) == len(estimator.classes_):
         auc = classwise_auc(labels, scores[labeled])
     return Certificate(certified & labeled, float(certified[labeled].mean()), auc)
-
-
-def prove(task: AttackTask) -> tuple[np.ndarray, np.ndarray]:
-    """Return the certified rows, and scores no better than `attacked_scores` can be."""
-    with plain_autograd():
-        check_boundable(task)
-        decision = read_decision(task)
-        if task.network.is_linear:
-            return survives_worst_cases(task), _linear_scores(task, decision)
-        return _bound(task, decision)
-
-
-def _bound(task: AttackTask, decision: Decision) -> tuple[np.ndarray, np.ndarray]:
-    correct = is_correct(task, task.call_on_clean(task.estimator.predict))
-    return bound_rows(task, decision, correct, clean_scores(task))
-
-
-def _linear_scores(task: AttackTask, decision: Decision) -> np.ndarray:
-    found = attacked_scores(task, GradientAttack(n_steps=1, n_restarts=0))
-    if found.shape[1] == 1 or not has_softmax(task.estimator):
-        return found  # each score is linear, so the attack is a closed form
-    # Where a bound is attained, the estimator's own score keeps a tie a tie.
-    bounds = _bound(task, decision)[1]
-    attained = np.abs(found - bounds) <= 3 * decision.slack[:, None] * found
-    return np.where(attained, found, bounds)

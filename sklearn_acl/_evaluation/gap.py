@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from .._attacks import check_attack
 from .._estimators import ReferenceRows
 from .._threat import ThreatModel
 from .attacked import adversarial_auc
-from .setup import choose_attack, labeled_rows, make_task
+from .setup import labeled_rows, make_model
 
 # The standard error of the gap, at an AUC of 0.8, above which it is mostly noise.
 _MAX_NOISE = 0.065
@@ -63,13 +64,13 @@ def measure_gap(
     threat: ThreatModel | None,
     attack: Any,
 ) -> GeneralizationGap:
-    attack = choose_attack(attack)
+    attack = check_attack(attack)
     aucs, variance = [], 0.0
     for rows in (train, test):
         X, y, weights = labeled_rows(estimator, *rows)
-        task = make_task(estimator, X, y, epsilon, threat)
-        aucs.append(adversarial_auc(task, attack, weights))
-        variance += _auc_variance(np.bincount(task.labels))
+        model = make_model(estimator, X, y, epsilon, threat)
+        aucs.append(adversarial_auc(model, attack, weights))
+        variance += _auc_variance(np.bincount(model.task.labels))
     _warn_if_meaningless(aucs[0], np.sqrt(variance))
     return GeneralizationGap(aucs[0], aucs[1], abs(aucs[0] - aucs[1]))
 

@@ -6,10 +6,9 @@ from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any
 
-from .._attacks import QueryAttack
+from .._attacks import QueryAttack, check_attack
 from .._threat import ThreatModel, check_threat
 from .layout import Page, Row, as_html, as_text
-from .setup import choose_attack
 from .sweep import METRICS, Sweep, check_epsilons, sweep
 
 _KINDS = ("clean", "attacked", "certified")
@@ -114,7 +113,7 @@ def robustness_report(
     3  false_positive_rate    0.0      0.50       0.50
     """
     epsilons, threat = check_epsilons(epsilons), check_threat(threat)
-    attack = choose_attack(attack)
+    attack = check_attack(attack)
     sweeps: dict[str, Sweep] = {}
     cautions: list[str] = []
     for name, model in _by_name(estimator).items():
@@ -125,7 +124,7 @@ def robustness_report(
     first = next(iter(sweeps.values()))
     return RobustnessReport(
         Page(
-            setting=f"{len(first.labels):,} rows, {attack!r}, {_outline(threat)}",
+            setting=f"{len(first.labels):,} rows, {first.attack!r}, {_outline(threat)}",
             titles=_titles(first),
             rows=_rows(sweeps, epsilons),
             warnings=cautions,

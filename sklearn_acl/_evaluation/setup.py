@@ -10,7 +10,6 @@ from sklearn.semi_supervised import SelfTrainingClassifier
 from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
-from .._attacks import Attack, AttackTask, GradientAttack, QueryAttack
 from .._devices import CPU, choose_device
 from .._estimators import (
     AdversarialContrastiveEncoder,
@@ -18,19 +17,17 @@ from .._estimators import (
     labeled_part,
 )
 from .._labels import is_marker, is_missing, split_labels
+from .._models import AttackTask, Model, read_model
 from .._threat import ThreatModel
 from .._translate import Columns, lower, steps_of
 
 _MAX_BUDGET_MISMATCH = 10
 
 
-def choose_attack(attack: Any) -> Attack:
-    if not isinstance(attack, GradientAttack | QueryAttack | None):
-        raise ValueError(
-            "attack must be GradientAttack(...), QueryAttack(...) or None; got "
-            f"{attack!r}."
-        )
-    return attack or GradientAttack()
+def make_model(
+    estimator: Any, X: Any, y: Any, epsilon: float, threat: ThreatModel | None
+) -> Model:
+    return read_model(make_task(estimator, X, y, epsilon, threat))
 
 
 def make_task(

@@ -2,26 +2,19 @@
 
 import warnings
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._attacks import Attack, AttackTask, GradientAttack, QueryAttack
+from .._attacks import Attack, GradientAttack, QueryAttack
+from .._exceptions import UnsupportedError
+from .._models import AttackTask, Model, read_model
 from .._table import take_rows
 from .._threat import ThreatModel
 from .._translate import steps_of
 from .._validation import check_number
-from .attacked import (
-    attacked_scores,
-    auc_scores,
-    call_on_attacked,
-    clean_scores,
-    is_correct,
-)
-from .certificate import prove
 from .intervals import Estimate, estimate_auc, estimate_rate
-from .setup import labeled_rows, make_task
+from .setup import labeled_rows, make_model
 
 METRICS = {
     "accuracy": "Accuracy",
@@ -49,6 +42,7 @@ class Sweep:
     labels: np.ndarray
     positive: int
     clean: Outcome
+    attack: Attack | None = None
     attacked: dict[float, Outcome] = field(default_factory=dict)
     certified: dict[float, Outcome] = field(default_factory=dict)
     why_uncertified: str | None = None
@@ -85,37 +79,37 @@ def sweep(
     y: Any,
     epsilons: list[float],
     threat: ThreatModel | None,
-    attack: Attack,
+    attack: Attack | None,
     pos_label: Any,
     with_auc: bool = True,
 ) -> Sweep:
     """Measure a model at each budget, and warn where the figures could mislead."""
     X, y, _ = labeled_rows(estimator, X, y)
-    result = _start(make_task(estimator, X, y, 0, threat), pos_label, with_auc)
+    result = _start(make_model(estimator, X, y, 0, threat), pos_label, with_auc)
     worst = result.clean
     for epsilon in epsilons:
-        task = make_task(estimator, X, y, epsilon, threat)
+        model = make_model(estimator, X, y, epsilon, threat)
+        result.attack = chosen = attack or model.default_attack()
         if epsilon:
-            worst = _worsen(worst, task, attack)
+            worst = _worsen(worst, model, chosen)
         try:
-            proven = Outcome(*prove(task))
-        except ValueError as error:
-            # The first sentence gives the reason; the rest is advice for other callers.
-            proven, result.why_uncertified = Outcome(), str(error).split(". ")[0]
-        if epsilon and isinstance(attack, GradientAttack):
-            worst = _second_opinion(worst, proven, task, epsilon, attack.verbose)
+            proven = Outcome(*model.certify())
+        except UnsupportedError as refusal:
+            proven, result.why_uncertified = Outcome(), refusal.problem.rstrip(".")
+        if epsilon and isinstance(chosen, GradientAttack):
+            worst = _second_opinion(worst, proven, model.task, epsilon, chosen.verbose)
         result.attacked[epsilon], result.certified[epsilon] = worst, proven
     _warn_if_one_class(result)
     return result
 
 
-def _start(task: AttackTask, pos_label: Any, with_auc: bool) -> Sweep:
-    estimator = task.estimator
-    ranks = any(hasattr(estimator, m) for m in ("decision_function", "predict_proba"))
-    scores = clean_scores(task) if with_auc and ranks else None
+def _start(model: Model, pos_label: Any, with_auc: bool) -> Sweep:
+    task, estimator = model.task, model.estimator
+    ranks = with_auc and model.scores.exist
+    scores = task.call_on_clean(model.scores.for_auc) if ranks else None
     classes = np.asarray(estimator.classes_).tolist()
     positive = _positive(estimator, classes, pos_label)
-    correct = is_correct(task, task.call_on_clean(estimator.predict))
+    correct = task.is_correct(task.call_on_clean(estimator.predict))
     return Sweep(classes, task.labels, positive, Outcome(correct, scores))
 
 
@@ -128,25 +122,25 @@ def _positive(estimator: Any, classes: list[Any], pos_label: Any) -> int:
     return classes.index(label)
 
 
-def _worsen(before: Outcome, task: AttackTask, attack: Attack) -> Outcome:
+def _worsen(before: Outcome, model: Model, attack: Attack) -> Outcome:
     """Attack, and keep what smaller budgets achieved, since it is still legal."""
-    correct, scores = _attack_once(task, attack, before)
+    correct, scores = _attack_once(model, attack, before)
     correct &= before.correct
     if before.scores is None:
         return Outcome(correct)
-    scores = attacked_scores(task, attack) if scores is None else scores
-    return Outcome(correct, _worse_scores(task.labels, before.scores, scores))
+    scores = model.worst_scores(attack) if scores is None else scores
+    return Outcome(correct, _worse_scores(model.task.labels, before.scores, scores))
 
 
 def _attack_once(
-    task: AttackTask, attack: Attack, like: Outcome
+    model: Model, attack: Attack, like: Outcome
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Return the rows that stay right, and the scores if one attack gives them too."""
-    methods = [task.estimator.predict]
+    methods = [model.estimator.predict]
     if like.scores is not None and like.scores.shape[1] == 1:
-        methods.append(partial(auc_scores, task.estimator))
-    predicted, *scores = call_on_attacked(task, attack, *methods)
-    return is_correct(task, predicted), next(iter(scores), None)
+        methods.append(model.scores.for_auc)
+    predicted, *scores = model.call_on_attacked(attack, *methods)
+    return model.task.is_correct(predicted), next(iter(scores), None)
 
 
 def _worse_scores(labels: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -166,7 +160,7 @@ def _second_opinion(
         return worst
     estimator, labels = task.estimator, task.labels[rows]
     X = take_rows(task.table.X, rows)
-    part = AttackTask(estimator, X, labels, epsilon, task.adversary.threat)
+    part = read_model(AttackTask(estimator, X, labels, epsilon, task.adversary.threat))
     correct, scores = worst.correct.copy(), worst.scores
     correct[rows], found = _attack_once(part, QueryAttack(verbose=verbose), worst)
     if scores is not None and found is not None:

@@ -8,33 +8,33 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import get_scorer
 from sklearn.utils.metaestimators import available_if
 
-from .._attacks import Attack, AttackTask
-from .attacked import attacked_rows, call_on_attacked
+from .._attacks import Attack
+from .._models import Model
 
 
 def score_attacked(
     scorer: Callable[..., float],
-    task: AttackTask,
-    attack: Attack,
+    model: Model,
+    attack: Attack | None,
     y: Any,
     **options: Any,
 ) -> float:
     """scikit-learn's scorers need only predictions, but others may read the rows."""
     if isinstance(scorer, type(get_scorer("accuracy"))):
-        return scorer(_UnderAttack(task, attack), task.table.X, y, **options)
-    return scorer(task.estimator, attacked_rows(task, attack), y, **options)
+        return scorer(_UnderAttack(model, attack), model.task.table.X, y, **options)
+    return scorer(model.estimator, model.adversarial_rows(attack), y, **options)
 
 
 def _estimator_has(method: str) -> Callable[["_UnderAttack"], bool]:
-    return lambda self: hasattr(self.task.estimator, method)
+    return lambda self: hasattr(self.model.estimator, method)
 
 
 class _UnderAttack(ClassifierMixin, BaseEstimator):
-    """Answers for the task's rows as the estimator would once they are attacked."""
+    """Answers for the model's rows as the estimator would once they are attacked."""
 
-    def __init__(self, task: AttackTask, attack: Attack) -> None:
-        self.task, self.attack = task, attack
-        self.classes_ = task.estimator.classes_
+    def __init__(self, model: Model, attack: Attack | None) -> None:
+        self.model, self.attack = model, attack
+        self.classes_ = model.estimator.classes_
 
     def predict(self, X: Any) -> np.ndarray:
         return self._call("predict")
@@ -52,5 +52,5 @@ class _UnderAttack(ClassifierMixin, BaseEstimator):
         return self._call("decision_function")
 
     def _call(self, method: str) -> np.ndarray:
-        method = getattr(self.task.estimator, method)
-        return call_on_attacked(self.task, self.attack, method)[0]
+        method = getattr(self.model.estimator, method)
+        return self.model.call_on_attacked(self.attack, method)[0]

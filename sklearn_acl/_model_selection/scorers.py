@@ -6,12 +6,12 @@ from typing import Any, Self
 from sklearn.metrics import get_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from .._attacks import check_attack
 from .._estimators import ReferenceRows
 from .._evaluation import (
     adversarial_auc,
-    choose_attack,
     labeled_rows,
-    make_task,
+    make_model,
     measure_gap,
     score_attacked,
 )
@@ -37,7 +37,7 @@ class _AttackingScorer:
         # Inside a search, a scorer's error would only become a NaN and a warning.
         check_number(self.epsilon, "epsilon")
         check_threat(self.threat)
-        choose_attack(self.attack)
+        check_attack(self.attack)
 
     def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
         """Ask for `sample_weight` under metadata routing."""
@@ -62,12 +62,12 @@ class AdversarialScorer(_AttackingScorer):
         self, estimator: Any, X: Any, y: Any, sample_weight: Any = None
     ) -> float:
         X, y, weights = labeled_rows(estimator, X, y, sample_weight)
-        task = make_task(estimator, X, y, self.epsilon, self.threat)
-        attack = choose_attack(self.attack)
+        model = make_model(estimator, X, y, self.epsilon, self.threat)
+        attack = self.attack
         if average := _auc_average(self.scoring):
-            return adversarial_auc(task, attack, weights, average)
+            return adversarial_auc(model, attack, weights, average)
         options = {} if weights is None else {"sample_weight": weights}
-        return score_attacked(get_scorer(self.scoring), task, attack, y, **options)
+        return score_attacked(get_scorer(self.scoring), model, attack, y, **options)
 
 
 def _auc_average(scoring: Any) -> str | None:

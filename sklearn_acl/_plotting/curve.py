@@ -4,7 +4,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._evaluation import METRICS, check_epsilons, choose_attack, sweep
+from .._attacks import check_attack
+from .._evaluation import METRICS, check_epsilons, sweep
 from .._threat import ThreatModel
 from .._validation import check_option
 from .canvas import axes_or_new, check_matplotlib, literal
@@ -86,7 +87,7 @@ default="accuracy"
         """
         check_matplotlib()  # before the attacks, which take a while
         check_option(scoring, "scoring", METRICS)
-        epsilons, attack = check_epsilons(epsilons), choose_attack(attack)
+        epsilons, attack = check_epsilons(epsilons), check_attack(attack)
         with_auc = scoring == "roc_auc"
         result = sweep(estimator, X, y, epsilons, threat, attack, pos_label, with_auc)
         if scoring not in result.metrics:

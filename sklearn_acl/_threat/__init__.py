@@ -1,8 +1,6 @@
-"""What the attacker may do: declared, resolved against a table, bound to rows."""
+"""What the attacker may do: declared, then resolved against a table."""
 
 from .adversary import Adversary
 from .model import ThreatModel, check_threat
-from .norms import NORMS
-from .region import Region, Switches
 
-__all__ = ["NORMS", "Adversary", "Region", "Switches", "ThreatModel", "check_threat"]
+__all__ = ["Adversary", "ThreatModel", "check_threat"]

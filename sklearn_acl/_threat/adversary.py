@@ -6,15 +6,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 
 from .._table import Table, extremes
 from .._validation import check_number
 from .categories import Categories
 from .columns import describe, find_columns, per_column, reject
 from .model import COLUMN_FIELDS, ThreatModel, check_threat
-from .norms import NORMS
-from .region import Region
 
 # A budget such as 0.29 * 100 falls a rounding error short of the 29 that was meant.
 _WHOLE_TOLERANCE = 1e-9
@@ -57,7 +54,7 @@ class Adversary:
         is_level = np.isin(np.arange(table.n_columns), list(table.levels))
         slides = ~(immutable | is_level | self.categories.columns)
         self.budget = epsilon * self._scale(slides, default_scale)
-        self._integer = integer & slides
+        self.integer = integer & slides
         self.bounds = self._lower, self._upper = self._bounds(slides)
         self._check_directions(rises & ~immutable, falls & ~immutable, slides)
         self._check_integers(integer & is_level & ~immutable)
@@ -74,35 +71,38 @@ class Adversary:
     def moves_anything(self) -> bool:
         return bool(self.budget.any() or len(self.categories.switchable()))
 
+    @cached_property
+    def can_change(self) -> np.ndarray:
+        """The mask of the columns that some legal edit may change, in any way."""
+        changes = (self.budget > 0) | self.categories.in_one_hot
+        changes[list(self.categories.appended)] = True
+        return changes
+
+    @property
+    def has_closed_form(self) -> bool:
+        """Whether `Region.maximize` finds the exact maximum of a linear function."""
+        return True
+
     def coordinates(self, rows: np.ndarray) -> np.ndarray:
         """Return rows as a network reads them: cells, then one-hot categories."""
         return self.categories.expand(self.table.rows(rows))
 
-    def region(
-        self,
-        coordinates: np.ndarray,
-        attacked: np.ndarray,
-        dtype: torch.dtype = torch.float64,
-        device: Any = "cpu",
-    ) -> Region:
-        """Bind the threat to rows, of which only those in `attacked` may move."""
-        cells = coordinates[:, : self.table.n_columns]
-        n_appended = coordinates.shape[1] - cells.shape[1]
-        low, high = self._box(cells, attacked)
-
-        def in_budgets(moves: np.ndarray) -> torch.Tensor:
-            padded = np.zeros((len(moves), len(self.unit)))
-            padded[:, : cells.shape[1]] = moves / self.unit[: cells.shape[1]]
-            tensor = torch.as_tensor(padded, dtype=dtype, device=device)
-            return tensor.expand(len(cells), -1)
-
-        grid = None
-        if self._integer.any():
-            steps = np.pad(self.budget * self._integer, (0, n_appended))
-            grid = torch.as_tensor(steps, dtype=dtype, device=device)
-        switches = self.categories.switches(coordinates, attacked, device)
-        norm = NORMS[self.threat.norm]
-        return Region(norm, in_budgets(low), in_budgets(high), grid, switches)
+    def box(
+        self, cells: np.ndarray, attacked: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the least and the greatest move of each cell, in input units."""
+        low, high = self._down[None], self._up[None]
+        if self._has_bounds:
+            low = np.maximum(low, np.minimum(self._lower - cells, 0))
+            high = np.minimum(high, np.maximum(self._upper - cells, 0))
+        if self.integer.any():
+            low = np.where(self.integer, np.ceil(low - _WHOLE_TOLERANCE), low)
+            high = np.where(self.integer, np.floor(high + _WHOLE_TOLERANCE), high)
+        missing = np.isnan(cells)
+        if missing.any() or not attacked.all():
+            fixed = missing | ~attacked[:, None]
+            low, high = np.where(fixed, 0, low), np.where(fixed, 0, high)
+        return low, high
 
     def apply(self, rows: np.ndarray, delta: np.ndarray) -> Any:
         """Return some rows of the user's container, moved by a legal perturbation."""
@@ -110,10 +110,10 @@ class Adversary:
         cells = self.categories.contract(
             self.categories.expand(before) + delta * self.unit
         )
-        cells[:, self._integer] = cells[:, self._integer].round()
+        cells[:, self.integer] = cells[:, self.integer].round()
         # Adding the distance to a bound can land a rounding error beyond it.
         cells = cells.clip(np.fmin(self._lower, before), np.fmax(self._upper, before))
-        return self.table.rebuild(rows, cells, self._integer | self.categories.columns)
+        return self.table.rebuild(rows, cells, self.integer | self.categories.columns)
 
     def controls(self, classes: np.ndarray) -> np.ndarray:
         """Return the mask of the classes whose rows the attacker may edit."""
@@ -152,23 +152,6 @@ class Adversary:
                 "the offset, or use immutable.",
                 stacklevel=2,
             )
-
-    def _box(
-        self, cells: np.ndarray, attacked: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the least and the greatest move of each cell, in input units."""
-        low, high = self._down[None], self._up[None]
-        if self._has_bounds:
-            low = np.maximum(low, np.minimum(self._lower - cells, 0))
-            high = np.minimum(high, np.maximum(self._upper - cells, 0))
-        if self._integer.any():
-            low = np.where(self._integer, np.ceil(low - _WHOLE_TOLERANCE), low)
-            high = np.where(self._integer, np.floor(high + _WHOLE_TOLERANCE), high)
-        missing = np.isnan(cells)
-        if missing.any() or not attacked.all():
-            fixed = missing | ~attacked[:, None]
-            low, high = np.where(fixed, 0, low), np.where(fixed, 0, high)
-        return low, high
 
     def _scale(self, slides: np.ndarray, default: float | np.ndarray) -> np.ndarray:
         if self.threat.scale is None:
@@ -229,11 +212,11 @@ class Adversary:
         reject(self.table, not_numeric, "The threat's integer lists non-numeric {}.")
         reject(
             self.table,
-            self.table.fractional(self._integer),
+            self.table.fractional(self.integer),
             "The threat's integer lists {}, where X holds fractions. Round them, or "
             "apply the threat before any scaler.",
         )
-        stuck = self._integer & (self.budget > 0) & (self.budget < 1 - _WHOLE_TOLERANCE)
+        stuck = self.integer & (self.budget > 0) & (self.budget < 1 - _WHOLE_TOLERANCE)
         if stuck.any():
             warnings.warn(
                 f"The budget of integer {describe(self.table, stuck)} rounds to zero, "

@@ -5,13 +5,11 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-import torch
 
 from .._labels import is_missing
 from .._table import Table
 from .columns import describe, find_column, find_columns, reject
 from .model import ThreatModel
-from .region import Switches
 
 
 class Categories:
@@ -39,7 +37,7 @@ class Categories:
         self.in_one_hot = self.columns.copy()
         self.appended: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         self.n_coordinates = table.n_columns
-        self._limit = threat.max_category_changes if active else 0
+        self.limit = threat.max_category_changes if active else 0
         # Per variable: its coordinates, the levels open to enter, and those to leave.
         self._groups: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
         for key, levels in (threat.categories or {}).items():
@@ -68,20 +66,16 @@ class Categories:
         return np.unique(self._coordinates)
 
     def switches(
-        self, coordinates: np.ndarray, attacked: np.ndarray, device: Any
-    ) -> Switches | None:
+        self, coordinates: np.ndarray, attacked: np.ndarray
+    ) -> tuple[np.ndarray, ...] | None:
+        """Return the arrays of a `Switches` for some rows, or None if none exist."""
         if not self._groups:
             return None
         is_own = (coordinates[:, self._coordinates] == 1) & self._can_leave
         can_switch = is_own.any(axis=2) & attacked[:, None]
         allowed = can_switch[..., None] & self._can_enter & ~is_own
         mask = np.isin(np.arange(self.n_coordinates), self._coordinates)
-        tensors = (
-            torch.as_tensor(array, device=device)
-            for array in (self._coordinates, is_own.argmax(axis=2), allowed, mask)
-        )
-        groups, own, choices, is_level = tensors
-        return Switches(groups, own, choices, is_level, self._limit)
+        return self._coordinates, is_own.argmax(axis=2), allowed, mask
 
     def _claim(self, table: Table, columns: np.ndarray, field: str) -> None:
         reject(
@@ -103,7 +97,7 @@ class Categories:
                 f"The threat's categories gives {targets!r} for column "
                 f"{table.describe(column)}, which holds numbers. List numbers."
             )
-        if not self._limit:
+        if not self.limit:
             return
         if immutable[column]:
             warnings.warn(
@@ -133,7 +127,7 @@ class Categories:
                 "The threat's one_hot group of {} must hold 0 and 1, with at most one "
                 "1 per row. Check the group, and do not scale it before the attack.",
             )
-        if self._limit and len(block):
+        if self.limit and len(block):
             if any((cells.sum(axis=1) == 0).any() for cells in table.batches(block)):
                 warnings.warn(
                     "Some rows are all 0 in the one_hot group of "

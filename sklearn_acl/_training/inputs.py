@@ -6,18 +6,12 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from .._exceptions import UnsupportedError
 from .._memory import check_fits, read_floats
+from .._solvers import TOLERANCE, LocalNetwork, Region, check_network
 from .._table import extremes, to_dense
-from .._threat import Adversary, Region
-from .._translate import (
-    TOLERANCE,
-    Columns,
-    LocalNetwork,
-    NoGradientError,
-    agree,
-    check_network,
-    lower,
-)
+from .._threat import Adversary
+from .._translate import Columns, agree, lower
 from .embedding import Layer
 from .recipe import Recipe
 from .spread import spread
@@ -47,7 +41,7 @@ class Inputs:
         self.features = features
         try:
             columns = lower(preprocessor, Columns.raw(adversary))
-        except NoGradientError as error:
+        except UnsupportedError as error:
             raise ValueError(
                 f"{error.problem} Move that step out of preprocessor, to before the "
                 "encoder."
@@ -104,11 +98,11 @@ class Inputs:
             self._jitter(
                 coordinates[:, : self.adversary.table.n_columns], noise, generator
             )
-        response = self._front.around(
-            coordinates, self.adversary.unit, torch.float32, device
+        response = LocalNetwork.around(
+            self._front, coordinates, self.adversary.unit, torch.float32, device
         )
-        return response, self.adversary.region(
-            coordinates, attacked, torch.float32, device
+        return response, Region.around(
+            self.adversary, coordinates, attacked, torch.float32, device
         )
 
     def fold_into(self, layer: Layer) -> Layer:

@@ -7,9 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._attacks import Best, FixedStepSize, ascend
-from .._threat import Region
-from .._translate import LocalNetwork
+from .._solvers import Best, FixedStepSize, LocalNetwork, Region, ascend
 from .backbone import Backbone
 from .block_loss import BlockLoss
 from .contrast import Contrast

@@ -1,41 +1,40 @@
-"""Fitted scikit-learn steps, translated into a differentiable network."""
+"""Fitted scikit-learn steps, translated into plain numpy layers."""
 
-from . import categorical, heads, numeric, structure  # noqa: F401  (they register steps)
+from . import categorical, numeric, structure  # noqa: F401  (they register steps)
 from .columns import Columns
 from .dispatch import (
-    NoGradientError,
     agree,
     call_quietly,
     lower,
+    numeric_columns,
+    overridden,
+    refuse,
     steps_of,
     translate,
     unwrap,
 )
-from .heads import class_scores, has_softmax
-from .network import MIN_NORM, Activation, Affine, LocalNetwork, Network, Normalize
+from .heads import decision_scores, has_softmax, lower_classifier, matches
+from .layers import MIN_NORM, Network
+from .maps import PiecewiseLinear
 from .numeric import SCALERS
-from .whole import TOLERANCE, check_network, lower_classifier, to_torch
 
 __all__ = [
     "MIN_NORM",
     "SCALERS",
-    "TOLERANCE",
-    "Activation",
-    "Affine",
     "Columns",
-    "LocalNetwork",
     "Network",
-    "NoGradientError",
-    "Normalize",
+    "PiecewiseLinear",
     "agree",
     "call_quietly",
-    "check_network",
-    "class_scores",
+    "decision_scores",
     "has_softmax",
     "lower",
     "lower_classifier",
+    "matches",
+    "numeric_columns",
+    "overridden",
+    "refuse",
     "steps_of",
-    "to_torch",
     "translate",
     "unwrap",
 ]

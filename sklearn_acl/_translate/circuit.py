@@ -10,12 +10,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
-from torch import nn
 
 from .._labels import is_missing, is_number
 from .._memory import check_fits
 from .._threat import Adversary
-from .network import Activation, Affine, Flags, Network, Normalize
+from .layers import Affine, Flags, Network, Nonlinearity
 
 Forms: TypeAlias = sparse.csr_array  # one row per form, one column per register
 
@@ -27,7 +26,7 @@ def same_level(a: Any, b: Any) -> bool:
 
 
 class _Stage(NamedTuple):
-    function: str
+    layer: Nonlinearity
     inputs: Forms
     outputs: np.ndarray  # registers
 
@@ -40,6 +39,7 @@ class Circuit:
         self.n_registers = 1 + len(adversary.unit)
         self._flags: dict[tuple[int, float | None], int] = {}
         self._stages: list[_Stage] = []
+        self.unproven: list[str] = []  # see `Network.unproven`
 
     def levels(self, column: int) -> list[Any] | None:
         """Return every value that a raw column can take, or None if it is numeric."""
@@ -93,29 +93,32 @@ class Circuit:
         shape = (forms.shape[0], self.n_registers)
         return Forms((forms.data, forms.indices, forms.indptr), shape=shape)
 
-    def compute(self, function: str, inputs: Forms) -> Forms:
+    def compute(self, layer: Nonlinearity, inputs: Forms) -> Forms:
         """Put a nonlinear function of some forms into fresh registers."""
         outputs = self.n_registers + np.arange(inputs.shape[0])
         self.n_registers += len(outputs)
-        self._stages.append(_Stage(function, inputs, outputs))
+        self._stages.append(_Stage(layer, inputs, outputs))
         return self._registers(outputs)
 
     def compile(self, forms: Forms) -> Network:
         """Work back from the outputs, keeping only the registers that they need."""
         forms = self.widen(forms)
-        layers: list[nn.Module] = []
-        for function, inputs, outputs in reversed(self._stages):
+        layers: list[Affine | Nonlinearity] = []
+        for layer, inputs, outputs in reversed(self._stages):
             needed = _needed(forms)
             if not np.isin(outputs, needed).any():
                 continue
             carried = np.setdiff1d(needed, outputs)
             layers.append(_to_affine(forms, np.concatenate([outputs, carried])))
-            width = len(outputs)
-            is_norm = function == "normalize"
-            layers.append(Normalize(width) if is_norm else Activation(function, width))
+            layers.append(layer)
             forms = Forms(sparse.vstack([self.widen(inputs), self._registers(carried)]))
         flags, registers = self._read_inputs(_needed(forms))
-        return Network(flags, _to_affine(forms, registers), layers[::-1])
+        return Network(
+            flags,
+            _to_affine(forms, registers),
+            tuple(layers[::-1]),
+            tuple(self.unproven),
+        )
 
     def _match(self, column: int, cell: float | None) -> int:
         if (column, cell) not in self._flags:

@@ -8,7 +8,8 @@ from scipy import sparse
 
 from .._threat import Adversary
 from .circuit import Circuit, Forms, same_level
-from .network import Network
+from .layers import Monotone, Network, Normalize
+from .maps import Activation, MonotoneMap
 
 
 class Origin(NamedTuple):
@@ -90,22 +91,37 @@ class Columns:
         values = self._shifted(sparse.diags_array(factor) @ self.values, shift)
         return self._computed(values, self.blank * factor + shift)
 
-    def log1p(self) -> "Columns":
-        # A gap must not be taken out of the domain, so it goes in as 0.
-        gaps = sparse.diags_array(self.blank) @ self.circuit.widen(self.missing)
-        values = self.circuit.compute("log1p", self.circuit.widen(self.values) - gaps)
-        return self._computed(values, np.zeros(len(self)))
+    def monotone(
+        self, function: MonotoneMap, positions: Any = slice(None)
+    ) -> "Columns":
+        """Apply a monotone map to the columns at `positions`. NaN stays NaN."""
+        positions = np.arange(len(self))[positions]
+        circuit, part = self.circuit, self.select(positions)
+        # A missing cell must not leave the domain, so it goes in as 0.
+        blanks = sparse.diags_array(part.blank) @ circuit.widen(part.missing)
+        values = circuit.compute(
+            Monotone(len(part), function), circuit.widen(part.values) - blanks
+        )
+        part = part._computed(values, function(np.zeros((1, len(part))))[0])
+        order = np.arange(len(self))
+        order[positions] = len(self) + np.arange(len(part))
+        return replace(
+            Columns.side_by_side([self, part]).select(order), names=self.names
+        )
+
+    def normalize(self, norm: float = 2) -> "Columns":
+        values = self.circuit.compute(Normalize(len(self), norm), self.values)
+        return Columns.complete(self.circuit, values)
 
     def affine(self, weight: Any, bias: Any = 0.0) -> "Columns":
         """Mix the columns by a weight of shape (outputs, inputs)."""
         values = Forms(weight, dtype=np.float64) @ self.values
         return Columns.complete(self.circuit, self._shifted(values, bias))
 
-    def through(self, function: str) -> "Columns":
-        """Apply "relu", "tanh", "logistic" or "normalize"."""
-        return Columns.complete(
-            self.circuit, self.circuit.compute(function, self.values)
-        )
+    def through(self, activation: str) -> "Columns":
+        """Apply "relu", "tanh" or "logistic"."""
+        layer = Monotone(len(self), Activation(activation))
+        return Columns.complete(self.circuit, self.circuit.compute(layer, self.values))
 
     def reach(self) -> np.ndarray:
         """Return the budget of each column that is a rescaled raw one, else 0."""

@@ -3,15 +3,16 @@
 import warnings
 from collections.abc import Callable
 from functools import singledispatch, wraps
+from inspect import getattr_static
 from typing import Any, NoReturn
 
 import numpy as np
-import torch
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
 from sklearn.semi_supervised import SelfTrainingClassifier
 
+from .._exceptions import UnsupportedError
 from .._labels import is_number
 from .._table import Table, to_dense
 from .._threat import Adversary
@@ -70,23 +71,22 @@ def lower(transformer: Any, columns: Columns) -> Columns:
     return columns
 
 
-class NoGradientError(ValueError):
-    """A step has no translation."""
-
-    def __init__(self, problem: str) -> None:
-        super().__init__(problem)
-        self.problem = problem
-
-    def __str__(self) -> str:
-        return (
-            f"{self.problem} Replace that step, or pass attack=QueryAttack(), which "
-            "needs no gradient."
-        )
-
-
 def refuse(step: Any, reason: str) -> NoReturn:
-    name = type(step).__name__
-    raise NoGradientError(f"Cannot take a gradient through {name}: {reason}.")
+    raise UnsupportedError(
+        f"Cannot take a gradient through {type(step).__name__}: {reason}.",
+        "Replace that step, or pass attack=QueryAttack(), which needs no gradient.",
+    )
+
+
+def overridden(step: object, known: type, *methods: str) -> list[str]:
+    """List the methods that a step, or its class, does not take from a known class."""
+    return [
+        name
+        for name in methods
+        if name in vars(step)
+        or getattr_static(type(step), name, None)
+        is not getattr_static(known, name, None)
+    ]
 
 
 def numeric_columns(width: int) -> Columns:
@@ -116,7 +116,7 @@ def probe(
     if hasattr(step, "missing_values"):
         rows[0] = step.missing_values if is_number(step.missing_values) else np.nan
     network = translation(step, numeric_columns(width)).compile()
-    return rows, network(torch.tensor(rows)).numpy()
+    return rows, network(rows)
 
 
 def checked(translation: Translation) -> Translation:

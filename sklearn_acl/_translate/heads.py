@@ -9,7 +9,16 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 
 from .columns import Columns
-from .dispatch import agree, call_quietly, probe, refuse, steps_of
+from .dispatch import agree, call_quietly, probe, refuse, steps_of, translate
+from .layers import Network
+
+
+def lower_classifier(estimator: Any, columns: Columns) -> Network:
+    """Translate a fitted classifier into a network from raw columns to logits."""
+    *front, head = steps_of(estimator)
+    for step in front:
+        columns = translate(step, columns)
+    return lower_head(head, columns).compile()
 
 
 def lower_head(head: Any, columns: Columns) -> Columns:
@@ -24,7 +33,7 @@ def matches(estimator: Any, X: Any, logits: np.ndarray, tolerance: float) -> boo
     """Whether logits reproduce a classifier's own scores."""
     if not hasattr(estimator, "decision_function"):
         return agree(softmax(logits, axis=1), estimator.predict_proba(X), tolerance)
-    return agree(logits, _decision_scores(estimator, X), tolerance)
+    return agree(logits, decision_scores(estimator, X), tolerance)
 
 
 def has_softmax(estimator: Any) -> bool:
@@ -35,14 +44,7 @@ def has_softmax(estimator: Any) -> bool:
     return hasattr(estimator, "predict_proba") and not _is_linear(head)
 
 
-def class_scores(estimator: Any, X: Any) -> np.ndarray:
-    """Return the scores that rank rows for each class, of shape (n, n_classes)."""
-    if has_softmax(estimator):
-        return estimator.predict_proba(X)
-    return _decision_scores(estimator, X)
-
-
-def _decision_scores(estimator: Any, X: Any) -> np.ndarray:
+def decision_scores(estimator: Any, X: Any) -> np.ndarray:
     scores = estimator.decision_function(X)
     return (
         np.column_stack([np.zeros(len(scores)), scores]) if scores.ndim == 1 else scores

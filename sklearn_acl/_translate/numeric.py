@@ -15,6 +15,7 @@ from sklearn.preprocessing import (
 
 from .columns import Columns
 from .dispatch import checked, refuse, translate
+from .maps import Activation
 
 SCALERS = (StandardScaler, MinMaxScaler, MaxAbsScaler, RobustScaler)
 
@@ -84,4 +85,4 @@ def _function(step: FunctionTransformer, columns: Columns) -> Columns:
         return columns
     if step.func is not np.log1p or step.kw_args:
         refuse(step, f"its func is {step.func!r}, and only np.log1p is supported")
-    return columns.log1p()
+    return columns.monotone(Activation("log1p"))

@@ -7,11 +7,12 @@ from math import prod
 import numpy as np
 import torch
 
-from .._certificates import Relaxation
 from .._memory import slices
-from .._threat import NORMS, Region
+from .._solvers import NORMS, Region
+from .._solvers.network import Activation, Affine, LocalNetwork
+from .._solvers.relaxation import Relaxation
 from .._training import Embedding, Layer
-from .._translate import MIN_NORM, Activation, Affine, LocalNetwork
+from .._translate import MIN_NORM
 from ._ball import Ball, spectral_norm
 
 

@@ -23,8 +23,7 @@ from sklearn_acl import (
     certify,
     make_adversarial_scorer,
 )
-from sklearn_acl._evaluation import make_task
-from sklearn_acl._evaluation.certificate import prove
+from sklearn_acl._evaluation import make_model
 
 from ..helpers import fit_briefly, small_encoder, small_mlp
 
@@ -189,7 +188,7 @@ def brute_force(model, X, y, epsilon, threat):
 @given(data=st.data())
 def test_no_edit_beats_the_bound_on_any_row(kind, data):
     case = data.draw(cases(kind))
-    certified, bounds = prove(make_task(*case))
+    certified, bounds = make_model(*case).certify()
     survives, scores = brute_force(*case)
     assert not (certified & ~survives).any()
     assert (np.where(own_columns(case.y), 1, -1) * (scores - bounds) >= -1e-12).all()

@@ -69,7 +69,7 @@ def test_chunks_change_nothing(monkeypatch):
     model = make_pipeline(orders_preprocessor(), LogisticRegression()).fit(rows, labels)
     threat = ThreatModel(categories={"channel": ["app", "web"]})
     whole = adversarial_examples(model, rows, labels, epsilon=1, threat=threat)
-    monkeypatch.setattr("sklearn_acl._attacks.task._MAX_CHUNK_ROWS", 7)
+    monkeypatch.setattr("sklearn_acl._models.task._MAX_CHUNK_ROWS", 7)
     chunked = adversarial_examples(model, rows, labels, epsilon=1, threat=threat)
     pd.testing.assert_frame_equal(chunked, whole)
 

@@ -1,17 +1,21 @@
 """How an estimator turns logits into classes, and how exactly it computes them."""
 
 import copy
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
-import torch
 from scipy.special import log_softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.svm import LinearSVC
 
-from .._attacks import AttackTask
-from .._translate import TOLERANCE, has_softmax, steps_of
+from .._exceptions import UnsupportedError
+from .._solvers import TOLERANCE
+from .._translate import has_softmax, steps_of
+from .task import AttackTask
+
+if TYPE_CHECKING:
+    from .network import NetworkModel
 
 _MIN_ROUNDING = 1e-9
 _SAFETY_FACTOR = 10
@@ -25,9 +29,10 @@ class Decision(NamedTuple):
     slack: np.ndarray  # (n_rows,)
 
 
-def read_decision(task: AttackTask) -> Decision:
+def read_decision(model: "NetworkModel") -> Decision:
     """Work out the rule, and check it against the estimator on the clean rows."""
-    estimator, logits = task.estimator, _clean_logits(task)
+    task, estimator = model.task, model.estimator
+    logits = np.vstack([model.network(chunk.coordinates) for chunk in task.chunks()])
     wrapper = _threshold_wrapper(estimator)
     size = 1 + np.abs(logits).max(axis=1, keepdims=True)
     rounding, dtype = _MIN_ROUNDING, np.dtype(np.float64)
@@ -41,11 +46,6 @@ def read_decision(task: AttackTask) -> Decision:
     decision = Decision(offsets, _SAFETY_FACTOR * rounding * size.ravel())
     _check_predictions(task, logits, decision)
     return decision
-
-
-def _clean_logits(task: AttackTask) -> np.ndarray:
-    parts = (task.network(torch.tensor(c.coordinates)) for c in task.chunks())
-    return torch.cat(list(parts)).numpy()
 
 
 def _threshold_wrapper(estimator: Any) -> Any:
@@ -112,8 +112,8 @@ def _check_predictions(
 
 
 def _refuse(estimator: Any, reason: str) -> NoReturn:
-    raise ValueError(
-        f"Cannot certify {type(steps_of(estimator)[-1]).__name__}: {reason}. Use "
-        "LogisticRegression or, to set a threshold, "
-        'response_method="decision_function".'
+    raise UnsupportedError(
+        f"Cannot certify {type(steps_of(estimator)[-1]).__name__}: {reason}.",
+        "Use LogisticRegression or, to set a threshold, "
+        'response_method="decision_function".',
     )

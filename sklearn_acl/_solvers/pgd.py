@@ -6,7 +6,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from .._threat import Region
+from .region import Region
 
 Loss = Callable[[Tensor], Tensor]  # from perturbations to one loss per row
 
@@ -42,10 +42,11 @@ class Best:
     """The perturbation with the highest loss so far, row by row."""
 
     def __init__(self, delta: Tensor, value: Tensor) -> None:
-        self.delta, self.value = delta.clone(), value.clone()
+        self.delta, self.value = delta.clone(), value.to(delta, copy=True)
 
     def offer(self, delta: Tensor, value: Tensor, rows: Tensor | slice = _ALL) -> None:
         """Keep what is no worse, so that a search can cross a plateau."""
+        value = value.to(self.value)
         better = value >= self.value[rows]
         self.delta[rows] = torch.where(better[:, None], delta, self.delta[rows])
         self.value[rows] = torch.where(better, value, self.value[rows])

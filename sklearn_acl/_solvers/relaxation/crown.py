@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._memory import slices
-from .._threat import Region
-from .._threat.norms import LInf
-from .._translate import Activation, Affine, LocalNetwork
+from ..._memory import slices
+from ..network import Activation, Affine, LocalNetwork
+from ..region import Region
 from .lines import Lines, enclose
 
 _CACHED_CELLS = 2**16  # few enough to stay in the processor's cache
@@ -46,12 +45,12 @@ class Relaxation:
         The range of that layer's inputs.
     """
 
-    def __init__(self, response: LocalNetwork, region: Region) -> None:
-        self.response, self.region = response, region
+    def __init__(self, network: LocalNetwork, region: Region) -> None:
+        self.network, self.region = network, region
         self._stages: list[_Stage] = []
-        self.last_weight, self.last_bias = response.weight, response.base
-        self.last_low, self.last_high = _hull(region)
-        layers: Sequence[Any] = response.layers
+        self.last_weight, self.last_bias = network.weight, network.base
+        self.last_low, self.last_high = region.hull()
+        layers: Sequence[Any] = network.layers
         for activation, affine in zip(layers[::2], layers[1::2], strict=True):
             self._append(activation, affine)
 
@@ -66,7 +65,7 @@ class Relaxation:
     def suspect(self, rows: Tensor, weights: Tensor) -> Tensor:
         """Return the true outputs at the perturbation that the bound fears most."""
         delta = self._untuned(rows, *self._through_last_layer(rows, weights))[1]
-        return self.response.take(rows)(delta)
+        return self.network.take(rows)(delta)
 
     def _append(self, activation: Activation, affine: Affine) -> None:
         low, high = self._input_range(activation)
@@ -96,7 +95,7 @@ class Relaxation:
         return low, high
 
     def _intervals_are_exact(self) -> bool:
-        is_box = isinstance(self.region.norm, LInf) and self.region.switches is None
+        is_box = self.region.is_box and self.region.switches is None
         return not self._stages and (is_box or self.last_weight.ndim == 1)
 
     def _raised(self, bounds: Tensor, sign: int, wanted: Tensor) -> Tensor:
@@ -174,16 +173,3 @@ def dense(weight: Tensor) -> Tensor:
 
 def _dot_bias(rows: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
     return weights @ bias if bias.ndim == 1 else (weights * bias[rows]).sum(dim=1)
-
-
-def _hull(region: Region) -> tuple[Tensor, Tensor]:
-    """Return the smallest box around a region, with its category switches."""
-    if (switches := region.switches) is None:
-        return region.low, region.high
-    levels, groups = switches.coordinates, torch.arange(len(switches.coordinates))
-    entered = switches.allowed.flatten(1).to(region.high)
-    left = switches.allowed.any(dim=2).to(region.low)
-    return (
-        region.low.scatter_add(1, levels[groups, switches.own], -left),
-        region.high.index_add(1, levels.flatten(), entered),
-    )

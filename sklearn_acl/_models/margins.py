@@ -1,46 +1,55 @@
 """From bounds on logits to proven rows and worst-case scores."""
 
+from typing import TYPE_CHECKING, Any
+
 import numpy as np
 import torch
 from scipy.special import expit
 from torch import Tensor
 
-from .._attacks import AttackTask, Chunk
-from .._translate import has_softmax
+from .._exceptions import UnsupportedError
+from .._solvers.relaxation import LogitBounds
+from .._translate import has_softmax, steps_of
+from .._translate.layers import Normalize
+from .base import Proof
 from .decision import Decision
-from .logits import LogitBounds
+from .task import Chunk
+
+if TYPE_CHECKING:
+    from .network import NetworkModel
 
 
-def bound_rows(
-    task: AttackTask, decision: Decision, proven: np.ndarray, scores: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Weaken what holds for the clean rows into what holds under any attack.
+def check_boundable(model: "NetworkModel") -> None:
+    """Refuse a network in which a normalisation is not the last word but one."""
+    layers: list[Any] = [model.network.first, *model.network.rest]
+    for depth, layer in enumerate(layers):
+        if isinstance(layer, Normalize) and (
+            depth != len(layers) - 2 or layer.width != len(layers[depth - 1].bias)
+        ):
+            *steps, head = (type(step).__name__ for step in steps_of(model.estimator))
+            raise UnsupportedError(
+                f"Cannot certify {head} after {', '.join(steps)}: the encoder's "
+                "embedding has unit length, which can be bounded only if affine steps "
+                "and a linear classifier read it, and read nothing else.",
+                'Use a linear classifier on the embedding alone, or backbone="linear".',
+            )
 
-    Parameters
-    ----------
-    task : AttackTask
-    decision : Decision
-    proven : ndarray of bool, shape (n_rows,)
-        The rows that the estimator gets right.
-    scores : ndarray of shape (n_rows, n_classes), or (n_rows, 1) for two classes
-        The estimator's scores, as the AUC reads them.
 
-    Returns
-    -------
-    proven, scores
-        Scores are bounded from below on the rows of their class, else from above.
-    """
-    proven, scores = proven.copy(), scores.copy()
+def bound_rows(model: "NetworkModel", decision: Decision) -> Proof:
+    """Weaken what holds for the clean rows into what holds under any attack."""
+    task = model.task
+    proven = task.is_correct(task.call_on_clean(model.estimator.predict))
+    scores = task.call_on_clean(model.scores.for_auc)
     for chunk in task.chunks():
         # Rows that cannot move keep the estimator's own answers, ties and all.
         moves = chunk.region.movable().nonzero().ravel()
         if len(moves):
             rows, at = chunk.rows[moves.numpy()], moves.numpy()
             part = Chunk(rows, chunk.coordinates[at], chunk.region.take(moves))
-            proof = _Proof(task, part, decision)
+            proof = _Proof(model, part, decision)
             proven[rows] &= proof.holds().all(dim=1).numpy()
             scores[rows] = proof.scores(scores.dtype)
-    return proven, scores
+    return Proof(proven, scores)
 
 
 class _Proof:
@@ -50,10 +59,9 @@ class _Proof:
     logit can exceed each other logit.
     """
 
-    def __init__(self, task: AttackTask, chunk: Chunk, decision: Decision) -> None:
-        response = task.network.around(chunk.coordinates, task.adversary.unit)
-        self._bounds = LogitBounds(response, chunk.region)
-        self._task = task
+    def __init__(self, model: "NetworkModel", chunk: Chunk, decision: Decision) -> None:
+        self._bounds = LogitBounds(model.around(chunk), chunk.region)
+        self._model, task = model, model.task
         self._labels = torch.tensor(task.labels[chunk.rows])
         self._slack = torch.tensor(decision.slack[chunk.rows])
         offsets = torch.tensor(decision.offsets)
@@ -68,7 +76,7 @@ class _Proof:
         return (self.leads > self._needed) | self._is_own
 
     def scores(self, dtype: np.dtype) -> np.ndarray:
-        estimator = self._task.estimator
+        estimator = self._model.estimator
         if len(self._eye) > 2 and not has_softmax(estimator):
             return self._logits().numpy()
         if len(self._eye) > 2:
@@ -103,7 +111,7 @@ class _Proof:
     def _probabilities(self) -> Tensor:
         """A class's probability is 1 / Σ exp(another logit - its own)."""
         zeros = torch.zeros_like(self.leads)
-        if self._task.network.is_linear:
+        if self._model.network.is_linear:
             rises = (
                 self._gaps(-axis.expand_as(zeros), self._eye, zeros)
                 for axis in self._eye

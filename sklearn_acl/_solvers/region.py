@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from .norms import Norm
+from .._devices import CPU
+from .._threat import Adversary
+from .norms import NORMS, LInf, Norm
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,43 @@ class Region:
     high: Tensor
     grid: Tensor | None = None  # whole numbers per budget; 0 for a continuous column
     switches: Switches | None = None
+
+    @classmethod
+    def around(
+        cls,
+        adversary: Adversary,
+        coordinates: np.ndarray,
+        attacked: np.ndarray,
+        dtype: torch.dtype = torch.float64,
+        device: torch.device = CPU,
+    ) -> "Region":
+        """Bind an adversary to rows, of which only those in `attacked` may move."""
+        unit, cells = adversary.unit, coordinates[:, : adversary.table.n_columns]
+        n_appended = coordinates.shape[1] - cells.shape[1]
+        low, high = adversary.box(cells, attacked)
+
+        def in_budgets(moves: np.ndarray) -> Tensor:
+            padded = np.zeros((len(moves), len(unit)))
+            padded[:, : cells.shape[1]] = moves / unit[: cells.shape[1]]
+            tensor = torch.as_tensor(padded, dtype=dtype, device=device)
+            return tensor.expand(len(cells), -1)
+
+        grid = switches = None
+        if adversary.integer.any():
+            steps = np.pad(adversary.budget * adversary.integer, (0, n_appended))
+            grid = torch.as_tensor(steps, dtype=dtype, device=device)
+        if arrays := adversary.categories.switches(coordinates, attacked):
+            groups, own, allowed, mask = (
+                torch.as_tensor(array, device=device) for array in arrays
+            )
+            switches = Switches(groups, own, allowed, mask, adversary.categories.limit)
+        norm = NORMS[adversary.threat.norm]
+        return cls(norm, in_budgets(low), in_budgets(high), grid, switches)
+
+    @property
+    def is_box(self) -> bool:
+        """Whether the coordinates that slide are independent of all the others."""
+        return isinstance(self.norm, LInf)
 
     def zeros(self) -> Tensor:
         return torch.zeros_like(self.low)
@@ -124,3 +164,23 @@ class Region:
         if self.switches is None:
             return delta
         return delta + self.switches.choose(weights)
+
+    def upper_bound(self, weights: Tensor) -> Tensor:
+        """Return, per row, a value that `weights` · δ exceeds for no legal δ.
+
+        It is differentiable in `weights`.
+        """
+        return (weights * self.maximize(weights.detach())).sum(dim=1)
+
+    def hull(self) -> tuple[Tensor, Tensor]:
+        """Return the ends of a box that holds every legal δ, switches included."""
+        if (switches := self.switches) is None:
+            return self.low, self.high
+        levels = switches.coordinates
+        groups = torch.arange(len(levels), device=levels.device)
+        entered = switches.allowed.flatten(1).to(self.high)
+        left = switches.allowed.any(dim=2).to(self.low)
+        return (
+            self.low.scatter_add(1, levels[groups, switches.own], -left),
+            self.high.index_add(1, levels.flatten(), entered),
+        )

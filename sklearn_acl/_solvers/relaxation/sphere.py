@@ -10,8 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._translate import MIN_NORM
-from .relaxation import Relaxation, dense
+from ..._translate import MIN_NORM
+from .crown import Relaxation, dense
 
 _N_MAJOR_AXES = 3
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 
-from sklearn_acl._threat.norms import NORMS
+from sklearn_acl._solvers.norms import NORMS
 
 seeds = st.integers(0, 10_000)
 

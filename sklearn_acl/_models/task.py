@@ -1,29 +1,27 @@
 """A fitted classifier, labelled rows and an attacker, ready to be searched."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import starmap
-from typing import Any, ClassVar, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from .._devices import CPU, plain_autograd
+from .._devices import CPU
 from .._memory import batches, check_fits
-from .._progress import Progress, progress_bar
+from .._solvers import Region
 from .._table import Table, take_rows
-from .._threat import Adversary, Region, ThreatModel
-from .._translate import Network, lower_classifier
-from .goals import Goal
+from .._threat import Adversary, ThreatModel
 
 _CELLS_PER_CHUNK = 2**20
 _MAX_CHUNK_ROWS = 2048
 _ASSUMED_WIDTH = 256  # of a row inside the estimator
 
-# From rows to an answer for each. It gets a copy, since a step may work in place.
+# Such as `predict`, with an output for each row. It gets a copy of the rows, since
+# a step may work in place.
 Method = Callable[[Any], np.ndarray]
 
 
@@ -34,18 +32,6 @@ class Chunk:
     rows: np.ndarray
     coordinates: np.ndarray
     region: Region
-
-
-class Attack(Protocol):
-    _uses_gradients: ClassVar[bool]
-
-    @property
-    def verbose(self) -> int: ...
-
-    def _search(
-        self, task: "AttackTask", chunk: Chunk, goal: Goal, progress: Progress
-    ) -> torch.Tensor:
-        """Return the legal perturbation of each row that best serves the goal."""
 
 
 class AttackTask:
@@ -82,38 +68,27 @@ class AttackTask:
         classes = np.asarray(estimator.classes_)
         self.attacked = (labels >= 0) & self.adversary.controls(classes)[labels]
 
-    @cached_property
-    def network(self) -> Network:
-        return lower_classifier(self.estimator, self.adversary)
-
     def chunks(self, device: torch.device = CPU) -> Iterator[Chunk]:
         n_rows = self.table.n_rows
         size = np.clip(_CELLS_PER_CHUNK // len(self.adversary.unit), 1, _MAX_CHUNK_ROWS)
         for rows in np.array_split(np.arange(n_rows), -(-n_rows // size)):
             coordinates = self.adversary.coordinates(rows)
-            region = self.adversary.region(
-                coordinates, self.attacked[rows], device=device
+            region = Region.around(
+                self.adversary, coordinates, self.attacked[rows], device=device
             )
             yield Chunk(rows, coordinates, region)
 
     def call_on_clean(self, method: Method) -> np.ndarray:
-        """Return the answers on the clean rows."""
+        """Return a method's output on the clean rows."""
         parts = batches(self.table.cells, _ASSUMED_WIDTH)
         return np.concatenate([method(take_rows(self.table.X, p)) for p in parts])
 
-    def call_on_attacked(
-        self, attack: Attack, goal: Goal, *methods: Method
-    ) -> list[np.ndarray]:
-        """Return the answers on the attacked rows, which are never all held at once."""
-        answers = [
-            [method(take_rows(X)) for method in methods]
-            for X in starmap(self.adversary.apply, self._deltas(attack, goal))
-        ]
-        return [np.concatenate(parts) for parts in zip(*answers, strict=True)]
+    def is_correct(self, predicted: np.ndarray) -> np.ndarray:
+        classes = np.asarray(self.estimator.classes_)
+        return (self.labels >= 0) & (predicted == classes[self.labels])
 
-    def perturb(self, attack: Attack, goal: Goal) -> Any:
-        """Return the attacked rows, in the container that they came in."""
-        deltas = self._deltas(attack, goal)
+    def assemble(self, deltas: Iterable[tuple[np.ndarray, np.ndarray]]) -> Any:
+        """Apply each chunk's (rows, δ), and join the rows in the container of X."""
         if self.table.names is not None:  # each column's dtype depends on all its rows
             rows, moves = zip(*deltas, strict=True)
             return self.adversary.apply(np.concatenate(rows), np.vstack(moves))
@@ -136,14 +111,3 @@ class AttackTask:
                 "threat's immutable). Reports, and scorers from a name or make_scorer, "
                 "need no such matrix.",
             )
-
-    def _deltas(
-        self, attack: Attack, goal: Goal
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        device = self.device if attack._uses_gradients else CPU
-        with progress_bar("Attacking", self.table.n_rows, attack.verbose) as progress:
-            for chunk in self.chunks(device):
-                with plain_autograd(device):
-                    part = goal.take(torch.tensor(chunk.rows)).to(device)
-                    delta = attack._search(self, chunk, part, progress)
-                yield chunk.rows, delta.cpu().numpy()

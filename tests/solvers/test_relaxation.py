@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
-from sklearn_acl._certificates.lines import enclose
-from sklearn_acl._certificates.logits import LogitBounds
 from sklearn_acl._evaluation import intervals
-from sklearn_acl._threat import Region
-from sklearn_acl._threat.norms import LInf
-from sklearn_acl._translate import Activation, Affine, LocalNetwork, Normalize
+from sklearn_acl._solvers import Region
+from sklearn_acl._solvers.network import Activation, Affine, LocalNetwork, Normalize
+from sklearn_acl._solvers.norms import LInf
+from sklearn_acl._solvers.relaxation.lines import enclose
+from sklearn_acl._solvers.relaxation.logits import LogitBounds
 
 N_ROWS = 6
 SQUARE = torch.cartesian_prod(*[torch.linspace(-1, 1, 21, dtype=torch.float64)] * 2)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._translate import Activation
+from ..network import Activation
 
 
 class Lines(NamedTuple):

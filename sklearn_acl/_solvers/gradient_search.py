@@ -3,50 +3,75 @@
 import math
 import warnings
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, islice
 
 import torch
 from torch import Tensor
 
-from .._threat import Region, Switches
-from .._translate import LocalNetwork
-from .ascend import AdaptiveStepSize, Best, ascend, value_and_gradient
+from .._attacks import GradientAttack
 from .goals import Goal, Misclassify
+from .network import LocalNetwork
+from .pgd import AdaptiveStepSize, Best, ascend, value_and_gradient
+from .region import Region, Switches
 
 _ACROSS_THE_BALL = 2.0
 _SHORT_STEP = 0.5
 _CLOSE_CALL_SHARE = 0.08
+_CLOSE_CALL_RESTARTS = 5  # for each of n_restarts
 _MAX_COMBINATIONS = 128
 _MAX_SHARE_WITHOUT_GRADIENT = 0.2
 
 
+def gradient_search(
+    network: LocalNetwork, region: Region, goal: Goal, attack: GradientAttack
+) -> Tensor:
+    """Return the legal δ of each row that best serves the goal."""
+    is_linear = not network.layers
+    network = network.with_secants(*region.hull()) if network.layers else network
+    search = Search(Problem(network, region, goal), attack.n_steps)
+    if not is_linear:
+        search.warn_if_flat()
+    search.run(goal)
+    n_targets = None if is_linear else attack.n_targets
+    for targeted, rows in islice(goal.targeted(search.clean_logits), n_targets):
+        search.run(targeted, among=rows)
+    if not search.is_exact:
+        generator = torch.Generator().manual_seed(int(attack.random_state))
+        for _ in range(attack.n_restarts):
+            search.run(goal, start=region.sample(generator))
+        search.retry_close_calls(_CLOSE_CALL_RESTARTS * attack.n_restarts, generator)
+        search.try_switches()
+        search.refine()
+    return search.best.delta
+
+
 @dataclass(frozen=True)
 class Problem:
-    """Maximise `goal` of `response` over `region`, on top of a `held` perturbation."""
+    """Maximise `goal` of `network` over `region`, on top of a `held` perturbation."""
 
-    response: LocalNetwork
+    network: LocalNetwork
     region: Region
     goal: Goal
     held: Tensor | None = None
 
     def loss(self, delta: Tensor) -> Tensor:
         return self.goal(
-            self.response(delta if self.held is None else delta + self.held)
+            self.network(delta if self.held is None else delta + self.held)
         )
 
     def take(self, rows: Tensor) -> "Problem":
         return Problem(
-            self.response.take(rows), self.region.take(rows), self.goal.take(rows)
+            self.network.take(rows), self.region.take(rows), self.goal.take(rows)
         )
 
     def is_linear(self) -> bool:
-        n_classes = self.response.base.shape[1]
-        return not self.response.layers and self.goal.is_linear(n_classes)
+        n_classes = self.network.base.shape[1]
+        return not self.network.layers and self.goal.is_linear(n_classes)
 
     def solve(self, start: Tensor, n_steps: int, first_size: float) -> Tensor:
         if self.is_linear():
             return self.region.maximize(value_and_gradient(self.loss, start)[1])
-        best = Best(start, torch.full_like(self.response.base[:, 0], -torch.inf))
+        best = Best(start, start.new_full((len(start),), -torch.inf))
         step_size = AdaptiveStepSize(best, first_size, n_steps)
         last = ascend(self.loss, self.region, start, n_steps, step_size)
         best.offer(last, self.loss(last))
@@ -59,7 +84,7 @@ class Search:
     def __init__(self, problem: Problem, n_steps: int) -> None:
         self.problem, self.n_steps = problem, n_steps
         zeros = problem.region.zeros()
-        self.clean_logits = problem.response(zeros)
+        self.clean_logits = problem.network(zeros)
         self.best = Best(zeros, problem.goal(self.clean_logits))
         self._open = problem.region.movable()
 
@@ -68,7 +93,7 @@ class Search:
         """Whether closed forms, one per rival class, have covered every case."""
         is_margin = isinstance(self.problem.goal, Misclassify)
         return self.problem.is_linear() or (
-            is_margin and not self.problem.response.layers
+            is_margin and not self.problem.network.layers
         )
 
     def run(
@@ -155,7 +180,7 @@ class Search:
 
     def _offer(self, rows: Tensor, delta: Tensor) -> None:
         goal = self.problem.goal
-        value = goal.take(rows)(self.problem.response.take(rows)(delta))
+        value = goal.take(rows)(self.problem.network.take(rows)(delta))
         self.best.offer(delta, value, rows)
-        if self.problem.response.layers:
+        if self.problem.network.layers:
             self._open &= ~goal.is_met(self.best.value, self.clean_logits.shape[1])

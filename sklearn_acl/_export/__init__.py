@@ -1,0 +1,1 @@
+"""A fitted classifier in another framework's terms."""

@@ -1,0 +1,18 @@
+"""Choose the kind of model that a fitted classifier is."""
+
+from .._exceptions import UnsupportedError
+from .base import Model
+from .black_box import BlackBoxModel
+from .linear import LinearModel
+from .network import NetworkModel, translate_classifier
+from .task import AttackTask
+
+
+def read_model(task: AttackTask) -> Model:
+    """Translate the task's classifier, once, into the most capable kind of model."""
+    try:
+        network = translate_classifier(task)
+    except UnsupportedError as refusal:
+        return BlackBoxModel(task, refusal)
+    is_linear = network.is_linear and task.adversary.has_closed_form
+    return (LinearModel if is_linear else NetworkModel)(task, network)

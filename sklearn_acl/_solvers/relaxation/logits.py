@@ -1,0 +1,37 @@
+"""Bounds on a classifier's logits, with or without a unit-length embedding."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..network import LocalNetwork, Normalize
+from ..region import Region
+from .crown import Relaxation, dense
+from .sphere import Sphere
+
+
+class LogitBounds:
+    """Lower bounds on linear functions of the logits, for one chunk of rows."""
+
+    def __init__(self, network: LocalNetwork, region: Region) -> None:
+        self._sphere = None
+        if len(network.layers) and isinstance(network.layers[-2], Normalize):
+            head: Any = network.layers[-1]
+            self._weight, self._bias = dense(head.weight), head.bias
+            body = Relaxation(replace(network, layers=network.layers[:-2]), region)
+            main_axis = torch.linalg.svd(self._weight, full_matrices=False).Vh[0]
+            self._sphere = Sphere(body, main_axis)
+        else:
+            self._relaxation = Relaxation(network, region)
+
+    def lowest(
+        self, rows: Tensor, weights: Tensor, needed: Tensor, *, tune: bool = False
+    ) -> Tensor:
+        """Bound `weights` · logits on each of `rows`, hoping to pass `needed`."""
+        if self._sphere is None:
+            return self._relaxation.lowest(rows, weights, tune=tune)
+        shift = weights @ self._bias
+        weights, needed = weights @ self._weight, needed - shift
+        return shift + self._sphere.lowest(rows, weights, needed, tune=tune)

@@ -1,0 +1,42 @@
+"""A safety net under every translation: compare it with its estimator on real rows."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator
+
+from .._table import Table
+from .._threat import Adversary
+from .._translate import Network, refuse, steps_of
+from .network import LocalNetwork
+from .region import Region
+
+# Loose enough for an estimator that computes in float32.
+TOLERANCE = 5e-3
+
+
+def check_network(
+    network: Network,
+    adversary: Adversary,
+    estimator: BaseEstimator,
+    is_right: Callable[[object, np.ndarray], bool],
+) -> None:
+    """Perturb some rows at random, and ask `is_right(X, the network's output)`."""
+    rows = adversary.table.sample(128)
+    coordinates = adversary.coordinates(rows)
+    region = Region.around(adversary, coordinates, np.ones(len(rows), dtype=bool))
+    delta = region.snap(region.sample(torch.Generator().manual_seed(0)))
+    moved = adversary.apply(rows, delta.numpy())
+    # A narrow float rounds a move off, so read back what the estimator will see.
+    slides = np.flatnonzero(adversary.budget)
+    moves = Table(moved).rows()[:, slides] - coordinates[:, slides]
+    delta.numpy()[:, slides] = np.nan_to_num(moves) / adversary.unit[slides]
+    ours = LocalNetwork.around(network, coordinates, adversary.unit)(delta)
+    if not is_right(moved, ours.numpy()):
+        names = ", ".join(type(step).__name__ for step in steps_of(estimator))
+        refuse(
+            estimator,
+            f"the translation of its steps ({names}) gives other output. If X holds "
+            "numbers as strings, dates or narrow floats, first convert them to float64",
+        )
