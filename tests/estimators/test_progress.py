@@ -8,15 +8,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from skorch.callbacks import Callback
 
-from sklearn_acl import (
-    GradientAttack,
-    QueryAttack,
-    ThreatModel,
-    TrainingRecorder,
-    adversarial_examples,
-)
+from sklearn_acl import TrainingRecorder
 
-from .helpers import blobs, small_encoder
+from ..helpers import blobs, small_encoder
 
 X, y = blobs()
 FEW = np.where(np.arange(len(y)) < 20, y, np.nan)
@@ -42,17 +36,6 @@ def test_a_verbose_fit_shows_each_stage_and_gives_the_same_model(labels, stage, 
     assert f"{stage}: 100%" in shown
     assert f"epoch 10, loss {verbose.loss_curve_[-1]:.4f}" in shown
     assert verbose.loss_curve_ == silent.loss_curve_
-
-
-@pytest.mark.parametrize("attack", [GradientAttack, QueryAttack])
-def test_a_verbose_attack_counts_every_row(attack, capfd):
-    model, threat = LogisticRegression().fit(X, y), ThreatModel(classes=[1])
-    adversarial_examples(model, X, y, epsilon=1, threat=threat, attack=attack())
-    assert capfd.readouterr() == ("", "")
-    adversarial_examples(
-        model, X, y, epsilon=1, threat=threat, attack=attack(verbose=True)
-    )
-    assert "Attacking: 100%" in capfd.readouterr().err.split("\r")[-1]
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
