@@ -1,25 +1,7 @@
 """Adversarial contrastive learning for scikit-learn."""
 
-from . import theory
-from ._attacks import GradientAttack, QueryAttack
-from ._estimators import AdversarialContrastiveEncoder, LabeledOnly, TrainingRecorder
-from ._evaluation import (
-    adversarial_examples,
-    certify,
-    generalization_gap,
-    robustness_report,
-)
-from ._exceptions import UnsupportedError
-from ._export.torch_module import to_torch
-from ._model_selection import (
-    LabeledKFold,
-    forget_training_rows,
-    make_adversarial_scorer,
-    make_gap_scorer,
-    robust_refit,
-)
-from ._plotting import GapDisplay, RobustnessCurveDisplay
-from ._threat import ThreatModel
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
@@ -45,3 +27,64 @@ __all__ = [
     "theory",
     "to_torch",
 ]
+
+# A name is imported on first use, so that serving a saved model never imports torch.
+_MODULE_OF = {
+    "AdversarialContrastiveEncoder": "._estimators",
+    "GapDisplay": "._plotting",
+    "GradientAttack": "._attacks",
+    "LabeledKFold": "._model_selection",
+    "LabeledOnly": "._estimators",
+    "QueryAttack": "._attacks",
+    "RobustnessCurveDisplay": "._plotting",
+    "ThreatModel": "._threat",
+    "TrainingRecorder": "._estimators",
+    "UnsupportedError": "._exceptions",
+    "adversarial_examples": "._evaluation",
+    "certify": "._evaluation",
+    "forget_training_rows": "._model_selection",
+    "generalization_gap": "._evaluation",
+    "make_adversarial_scorer": "._model_selection",
+    "make_gap_scorer": "._model_selection",
+    "robust_refit": "._model_selection",
+    "robustness_report": "._evaluation",
+    "to_torch": "._export.torch_module",
+}
+
+if TYPE_CHECKING:
+    from . import theory
+    from ._attacks import GradientAttack, QueryAttack
+    from ._estimators import (
+        AdversarialContrastiveEncoder,
+        LabeledOnly,
+        TrainingRecorder,
+    )
+    from ._evaluation import (
+        adversarial_examples,
+        certify,
+        generalization_gap,
+        robustness_report,
+    )
+    from ._exceptions import UnsupportedError
+    from ._export.torch_module import to_torch
+    from ._model_selection import (
+        LabeledKFold,
+        forget_training_rows,
+        make_adversarial_scorer,
+        make_gap_scorer,
+        robust_refit,
+    )
+    from ._plotting import GapDisplay, RobustnessCurveDisplay
+    from ._threat import ThreatModel
+else:  # hidden from type checkers, which would otherwise accept any misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name == "theory":
+            return import_module(".theory", __name__)
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(import_module(_MODULE_OF[name], __name__), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
