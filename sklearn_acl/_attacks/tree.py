@@ -1,0 +1,47 @@
+"""The default attack on trees, which is exact."""
+
+from dataclasses import dataclass, field
+
+from .._validation import check_count, check_verbose
+
+
+@dataclass(frozen=True, kw_only=True)
+class TreeAttack:
+    """Find each row's worst legal edit for a tree, a forest or boosted trees.
+
+    It prunes the leaves that a row cannot reach, searches greedily among the rest, and
+    bounds the worst score by Lagrangian relaxation. Where the search and the bound
+    still disagree, HiGHS solves an integer program (Kantchelian et al. 2016).
+
+    The effort is counted in steps, so results repeat. A row that is neither broken
+    nor proven safe when it runs out counts as correct under attack and as not
+    certified, and a warning gives the number of such rows.
+
+    It needs the extra `trees`.
+
+    Parameters
+    ----------
+    n_steps : int, default=60
+        Steps that tighten each row's bound.
+    max_nodes : int, default=200
+        Branch-and-bound nodes in each integer program; 0 solves none.
+    max_leaves : int, default=3000
+        The largest program, in leaves that can still matter, that is solved to
+        settle a row's class.
+    max_score_leaves : int, default=150
+        The largest that is solved only for the exact worst score, which AUC reads.
+        Beyond it, the attack gives the worst score found and a certificate its bound.
+    verbose : int, default=0
+        Whether to show a progress bar, on stderr.
+    """
+
+    n_steps: int = 60
+    max_nodes: int = 200
+    max_leaves: int = 3000
+    max_score_leaves: int = 150
+    verbose: int = field(default=0, repr=False)
+
+    def __post_init__(self) -> None:
+        for name in ("n_steps", "max_nodes", "max_leaves", "max_score_leaves"):
+            check_count(getattr(self, name), name, minimum=0)
+        check_verbose(self.verbose)

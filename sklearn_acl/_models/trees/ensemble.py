@@ -1,0 +1,123 @@
+"""The trees of any library, as flat arrays."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from scipy.special import expit, softmax
+
+CATEGORY_BITS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Nodes:
+    """The nodes of all the trees. Each field has one entry per node, unless it says."""
+
+    roots: np.ndarray  # (n_trees,)
+    children: np.ndarray  # (n_nodes, 2): left, then right; -1 at a leaf
+    feature: np.ndarray  # -1 at a leaf
+    threshold: np.ndarray  # a number goes left if it is at most this
+    missing_goes_left: np.ndarray
+    is_categorical: np.ndarray
+    # (n_listed,), sorted: (node << CATEGORY_BITS) + each category that goes left
+    left_categories: np.ndarray
+    values: np.ndarray  # (n_nodes, n_classes): what a leaf adds to each class's sum
+
+    @cached_property
+    def parent(self) -> np.ndarray:
+        """Each node's parent; -1 for a root."""
+        parent = np.full(len(self.feature), -1)
+        splits = np.flatnonzero(self.feature >= 0)
+        parent[self.children[splits]] = splits[:, None]
+        return parent
+
+    @cached_property
+    def tree(self) -> np.ndarray:
+        """The number of each node's tree."""
+        return self.roots.searchsorted(np.arange(len(self.feature)), "right") - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    """A classifier that adds up leaves, and predicts the class with the largest sum.
+
+    Attributes
+    ----------
+    nodes : Nodes
+    columns : ndarray of shape (n_features,)
+        The column of the classifier's input that each feature is. Columns that no tree
+        reads are left out.
+    encode : callable
+        From the classifier's input to features of shape (n_rows, n_features), rounded
+        and coded as the library does it.
+    base : ndarray of shape (n_classes,)
+        Where the sums start.
+    link, scale : str, float
+        The probabilities are that function of `scale` times the sums.
+    dtype : dtype
+        The precision in which the library adds.
+    markers : tuple of float
+        Numbers that count as missing, as NaN does.
+    markers_in_categories : bool
+        Whether they do so in a categorical feature too.
+    unproven : tuple of str
+        Why the classifier may differ from these trees.
+    """
+
+    nodes: Nodes
+    columns: np.ndarray
+    encode: Callable[[Any], np.ndarray]
+    base: np.ndarray
+    link: Literal["identity", "sigmoid", "softmax"]
+    scale: float
+    dtype: type[np.floating] = np.float64
+    markers: tuple[float, ...] = ()
+    markers_in_categories: bool = True
+    unproven: tuple[str, ...] = ()
+
+    def goes_left(self, splits: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Test each node of `splits` on the matching value of its feature."""
+        nodes = self.nodes
+        left, is_missing = values <= nodes.threshold[splits], np.isnan(values)
+        is_categorical = nodes.is_categorical[splits]
+        if is_categorical.any():
+            codes = np.nan_to_num(values[is_categorical]).clip(-1, 2**31)
+            keys = (splits[is_categorical] << CATEGORY_BITS) + codes.astype(np.int64)
+            left[is_categorical] = np.isin(keys, nodes.left_categories)
+        for marker in self.markers:
+            is_missing |= (values == marker) & (
+                self.markers_in_categories | ~is_categorical
+            )
+        return np.where(is_missing, nodes.missing_goes_left[splits], left)
+
+    def sums(self, features: np.ndarray) -> np.ndarray:
+        """Return each class's sum, of shape (n_rows, n_classes)."""
+        nodes = self.nodes
+        sums = np.tile(self.base, (len(features), 1))
+        rows = np.repeat(np.arange(len(features)), len(nodes.roots))
+        at = np.tile(nodes.roots, len(features))
+        while len(at):
+            is_leaf = nodes.feature[at] < 0
+            np.add.at(sums, rows[is_leaf], nodes.values[at[is_leaf]])
+            rows, at = rows[~is_leaf], at[~is_leaf]
+            left = self.goes_left(at, features[rows, nodes.feature[at]])
+            at = nodes.children[at, 1 - left]
+        return sums
+
+    def probabilities(self, sums: np.ndarray) -> np.ndarray:
+        scaled = self.scale * sums
+        if self.link == "softmax":
+            return softmax(scaled, axis=1)
+        return expit(scaled) if self.link == "sigmoid" else scaled
+
+    @cached_property
+    def rounding(self) -> float:
+        """A bound on the error of a difference of two sums, in the library or here."""
+        nodes = self.nodes
+        largest = np.maximum.reduceat(np.abs(nodes.values), nodes.roots)
+        # Each addition errs by at most half a unit in the last place of its result.
+        partial_sums = (np.abs(self.base) + largest.cumsum(axis=0)) * (largest > 0)
+        size = 4 + partial_sums.sum(axis=0).max()
+        return float(np.finfo(self.dtype).eps * size + 1e-9)

@@ -1,0 +1,41 @@
+"""Small tree models of every library."""
+
+from lightgbm import LGBMClassifier
+from sklearn.ensemble import (
+    ExtraTreesClassifier,
+    GradientBoostingClassifier,
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+)
+from sklearn.tree import DecisionTreeClassifier
+from xgboost import XGBClassifier
+
+_SETTINGS = {
+    "tree": (DecisionTreeClassifier, {"max_depth": 5}),
+    "forest": (RandomForestClassifier, {"n_estimators": 6, "max_depth": 5}),
+    "extra trees": (ExtraTreesClassifier, {"n_estimators": 6, "max_depth": 4}),
+    "boosting": (GradientBoostingClassifier, {"n_estimators": 8, "learning_rate": 0.4}),
+    "histogram": (
+        HistGradientBoostingClassifier,
+        {"max_iter": 8, "max_depth": 3, "learning_rate": 0.4, "min_samples_leaf": 5},
+    ),
+    "xgboost": (XGBClassifier, {"n_estimators": 8, "max_depth": 3, "n_jobs": 1}),
+    "lightgbm": (
+        LGBMClassifier,
+        {
+            "n_estimators": 8,
+            "num_leaves": 8,
+            "learning_rate": 0.4,
+            "min_child_samples": 5,
+            "min_data_per_group": 5,
+            "n_jobs": 1,
+            "verbose": -1,
+        },
+    ),
+}
+LIBRARIES = list(_SETTINGS)
+
+
+def make_trees(library, **settings):
+    kind, defaults = _SETTINGS[library]
+    return kind(random_state=0, **defaults | settings)
