@@ -1,5 +1,5 @@
 """Decision trees, forests and boosted trees, attacked and certified exactly."""
 
-from .readers import thresholds
+from ..._translate.trees import thresholds
 
 __all__ = ["thresholds"]

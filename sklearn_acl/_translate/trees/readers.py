@@ -17,7 +17,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from ..._exceptions import UnsupportedError
 from ..._table import Table, is_frame
-from ..._translate import call_quietly, overridden
+from ..dispatch import call_quietly, overridden
 from .ensemble import CATEGORY_BITS, Ensemble, Nodes
 
 # The codes that treelite's format uses.

@@ -9,10 +9,8 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 
 from sklearn_acl._exceptions import UnsupportedError
-from sklearn_acl._models.trees import thresholds
-from sklearn_acl._models.trees.readers import read_ensemble
-
-from .libraries import LIBRARIES, make_trees
+from sklearn_acl._translate.trees import read_ensemble, thresholds
+from tests.tree_libraries import LIBRARIES, make_trees
 
 
 def make_rows(n_classes, missing=True):
@@ -94,7 +92,7 @@ def test_categories_are_matched_by_name(library):
     head = make_trees(library, **settings).fit(X, y)
     assert read_ensemble(head).nodes.is_categorical.any()
     for name in "cd":
-        X[name] = X[name].cat.reorder_categories(X[name].cat.categories[::-1])
+        X[name] = X[name].cat.reorder_categories(X[name].cat.categories.tolist()[::-1])
     assert_same_probabilities(head, X)
 
 
