@@ -10,6 +10,7 @@ from .teacher import class_probabilities, one_hot
 from .teacher_features import Matrix
 
 _ENOUGH_LABELS = 5_000  # in every class, and the network cannot memorise them
+_MAX_SOFTENED_CLASSES = 50  # more are beyond so small a teacher
 _MAX_EXAMPLES = 4_000
 _MIN_EXAMPLES_PER_CLASS = 20
 
@@ -41,7 +42,11 @@ def class_targets(
     targets[~labeled] = totals / totals.sum()
     classes = np.flatnonzero(totals)
     by_class = [np.flatnonzero((labels == label) & (weights > 0)) for label in classes]
-    softens = teacher_share > 0 and min(map(len, by_class)) < _ENOUGH_LABELS
+    softens = (
+        teacher_share > 0
+        and min(map(len, by_class)) < _ENOUGH_LABELS
+        and len(classes) <= _MAX_SOFTENED_CLASSES
+    )
     due = np.flatnonzero((weights > 0) & (softens | ~labeled))
     if len(classes) < 2 or not len(due):
         return targets

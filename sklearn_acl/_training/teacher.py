@@ -5,6 +5,9 @@ and trees, where columns interact; neighbour graphs, where classes form clusters
 images. So their log probabilities are added up, with weights fitted to how well each
 predicts labels that it has not seen (stacking). Few labels move those weights little
 from their defaults, and many labels decide them.
+
+One thing is not out of fold: the columns are selected and scaled with all the labels.
+On wide tables of few rows, that leans a row's probabilities towards its own label.
 """
 
 import numpy as np
@@ -14,10 +17,22 @@ from scipy.special import log_softmax, softmax
 from scipy.stats import entropy
 
 from .graph import diffuse, neighbor_graph, normalize_rows, spread_labels
-from .teacher_features import Features, Matrix, principal_components
-from .voters import choose_landmarks, forest, kernel_ridge, linear_ridge
+from .teacher_features import (
+    Features,
+    Matrix,
+    principal_components,
+    whiten_within_classes,
+)
+from .voters import (
+    choose_landmarks,
+    forest,
+    kernel_ridge,
+    linear_ridge,
+    stretch_by_slopes,
+)
 
 _STACKING_PENALTY = 5.0  # holds the voters' weights near their defaults
+_MIN_LABELS, _MIN_LABELS_PER_COLUMN = 200, 6  # to look for interactions
 _N_REVISIONS = 2
 
 
@@ -50,21 +65,27 @@ def class_probabilities(
         (0.45, linear_ridge(features.additive, known, landmarks)),
         (0.30, kernel_ridge(features.relevant, known, landmarks)),
         (0.10, kernel_ridge(features.whitened, known, landmarks)),
-        (0.25, forest(features.blend, known, rng)),
+        (0.35, forest(features.blend, known, rng)),
     ]
+    # With fewer labels, in all or per column, interactions would show by chance.
+    if labeled.sum() >= max(_MIN_LABELS, _MIN_LABELS_PER_COLUMN * X.shape[1]):
+        interacting = stretch_by_slopes(features.blend, known, rng)
+        voters.append((0.05, kernel_ridge(interacting, known, landmarks)))
+    proba = _stack(voters, known)
     if labeled.mean() > 0.5:  # the unlabelled rows, if any, have little to add
-        return _stack(voters, known)
+        return proba
 
-    shares = _class_shares(_stack(voters, known), known, weights)
+    shares = _class_shares(proba, known, weights)
+    components = principal_components(features.blend, seed)
+    guesses = _sharpen(proba, known, shares, weights)
     graphs = [
-        neighbor_graph(principal_components(view, seed), rng)
-        for view in (features.ranks, features.relevant)
+        neighbor_graph(whiten_within_classes(components, guesses), rng),
+        neighbor_graph(principal_components(features.relevant, seed), rng),
     ]
     voters += [
         (0.3, _match(spread_labels(graph, known), shares, weights)) for graph in graphs
     ]
     proba = _match(_stack(voters, known), shares, weights)
-    components = principal_components(features.blend, seed)
     revised = _revise(proba, components, graphs[0], known, shares, weights)
     return np.where(labeled[:, None], proba, revised)
 
@@ -132,16 +153,14 @@ def _revise(
     weights: np.ndarray,
 ) -> np.ndarray:
     """Add the votes of models that are fitted to the sharpened guesses of all rows."""
-    labeled, revised = known.any(axis=1), proba
+    revised = proba
     for _ in range(_N_REVISIONS):
-        guesses = _match(normalize_rows(revised**3), shares, weights)
-        guesses[labeled] = normalize_rows(known[labeled])
-        guesses *= (weights / weights.mean())[:, None]
+        guesses = _sharpen(revised, known, shares, weights)
         nearby = normalize_rows(diffuse(graph, guesses, reach=0.8, steps=5))
         votes = (
             _log_ratio(proba, shares, floor=0.01)
             + 0.5 * _log_ratio(nearby, shares, floor=0.1)
-            + 1.5 * _gaussian_votes(X, guesses)
+            + _gaussian_votes(X, guesses)
         )
         revised = _match(softmax(votes, axis=1), shares, weights)
     # These voters echo the guesses, so they may reorder rows but add no certainty.
@@ -155,6 +174,16 @@ def _revise(
         return abs(weights @ entropy(tempered(power), axis=1) - certainty)
 
     return tempered(minimize_scalar(miss, bounds=(0, 1), options={"xatol": 0.01}).x)
+
+
+def _sharpen(
+    proba: np.ndarray, known: np.ndarray, shares: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """Give each row's weight to its label, or else mostly to its likeliest class."""
+    labeled = known.any(axis=1)
+    guesses = _match(normalize_rows(proba**3), shares, weights)
+    guesses[labeled] = normalize_rows(known[labeled])
+    return guesses * (weights / weights.mean())[:, None]
 
 
 def _gaussian_votes(X: np.ndarray, guesses: np.ndarray) -> np.ndarray:

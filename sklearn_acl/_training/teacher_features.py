@@ -9,6 +9,7 @@ from sklearn.utils.extmath import randomized_svd
 
 Matrix: TypeAlias = np.ndarray | sparse.csr_matrix | sparse.csr_array
 
+_MAX_SPARSE_COLUMNS = 10_000  # the commonest; a vocabulary is mostly rare words
 _MAX_COLUMNS = 800
 _KEPT_COLUMNS, _KEPT_DIRECTIONS = 150, 100  # of a table that is wider than that
 _LABELS_PER_KEPT_COLUMN = 10  # few labels would pick many columns by chance
@@ -20,8 +21,7 @@ _MAX_DEVIATIONS = 3.0
 class Features(NamedTuple):
     """Views of the same rows, each a float32 array of shape (n_rows, its width)."""
 
-    ranks: np.ndarray  # these tame heavy tails
-    blend: np.ndarray  # ranks beside clipped values
+    blend: np.ndarray  # ranks, which tame heavy tails, beside clipped values
     additive: np.ndarray  # the blend beside squared ranks: a curve for each column
     relevant: np.ndarray  # the blend, stretched along the columns that part the classes
     whitened: np.ndarray  # for classes that differ in directions of little variance
@@ -43,7 +43,6 @@ class Features(NamedTuple):
         components = principal_components(np.hstack([flags, values]), seed)
         variances = components.var(axis=0)
         return cls(
-            ranks=np.hstack([flags, ranks]),
             blend=blend,
             additive=np.hstack([blend, _centered(ranks**2 / 2)]),
             relevant=blend * stretch,
@@ -57,10 +56,26 @@ def principal_components(X: np.ndarray, seed: int) -> np.ndarray:
     return X @ directions.T
 
 
+def whiten_within_classes(X: np.ndarray, guesses: np.ndarray) -> np.ndarray:
+    """Shrink the directions along which the rows of one class vary.
+
+    `guesses`, of shape (n_rows, n_classes), shares each row's weight among the classes.
+    """
+    totals, weights = guesses.sum(axis=0), guesses.sum(axis=1, keepdims=True)
+    sums = guesses.T @ X
+    scatter = X.T @ (weights * X) - sums.T @ (sums / totals[:, None])
+    variances, directions = np.linalg.eigh(scatter / totals.sum())
+    variances = variances.clip(min=0)
+    return X @ directions / np.sqrt(variances + 0.3 * variances.mean() + 1e-9)
+
+
 def _narrow(X: Matrix, known: np.ndarray, seed: int) -> np.ndarray:
     """Of a wide table keep the most relevant columns, and the leading directions."""
     if X.shape[1] <= _MAX_COLUMNS:
         return X if isinstance(X, np.ndarray) else X.toarray()
+    if not isinstance(X, np.ndarray):
+        frequencies = np.bincount(X.nonzero()[1], minlength=X.shape[1])
+        X = X[:, np.argsort(-frequencies, kind="stable")[:_MAX_SPARSE_COLUMNS]]
     count = min(np.count_nonzero(known) // _LABELS_PER_KEPT_COLUMN + 1, _KEPT_COLUMNS)
     kept = np.argsort(-_relevance(X, known), kind="stable")[:count]
     directions = randomized_svd(X, _KEPT_DIRECTIONS, n_iter=2, random_state=seed)[2]

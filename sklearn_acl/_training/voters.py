@@ -6,6 +6,7 @@ Each returns rough class probabilities, of the shape of `known`.
 """
 
 import warnings
+from math import isqrt
 
 import numpy as np
 from scipy.special import softmax
@@ -16,9 +17,11 @@ from .graph import normalize_rows
 
 _N_LANDMARKS = 256
 _PENALTIES = np.logspace(-2, 1, 7)[:, None]  # as multiples of the kernel's diagonal
+_METRIC_ROWS, _METRIC_CONTRASTS, _METRIC_ROUNDS = 500, 3, 2
 _N_TREES = 40
 _TREE_SHARE = 0.7
 _MAX_TREE_ROWS = 1_500
+_CELLS_PER_SPLIT = 15_000
 
 
 def choose_landmarks(known: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -35,10 +38,36 @@ def linear_ridge(X: np.ndarray, known: np.ndarray, landmarks: np.ndarray) -> np.
 
 def kernel_ridge(X: np.ndarray, known: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
     """Regress the classes with a Gaussian kernel as wide as a typical distance."""
-    distances = euclidean_distances(X, X[landmarks], squared=True)
-    # The cap spares float32 its denormal numbers, which are slow.
-    kernel = np.exp(-(distances / (distances.mean() + 1e-12)).clip(max=30))
+    kernel = _gaussian_kernel(X, X[landmarks], sharpness=1)
     return _ridge(_nystroem(kernel, landmarks), known)
+
+
+def stretch_by_slopes(
+    X: np.ndarray, known: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Scale each column by how steeply a kernel regression of the classes uses it.
+
+    This finds columns that matter only together, which would otherwise pass for label
+    noise. It is the diagonal form of a recursive feature machine.
+    """
+    rows = rng.permutation(np.flatnonzero(known.any(axis=1)))[:_METRIC_ROWS]
+    shares = known.sum(axis=0) / known.sum()
+    Y = known[rows] - known[rows].sum(axis=1, keepdims=True) * shares
+    # A few random contrasts stand in for many classes.
+    Y = Y @ rng.normal(size=(len(shares), min(len(shares) - 1, _METRIC_CONTRASTS)))
+    sample, stretch = X[rows], np.ones(X.shape[1], dtype=X.dtype)
+    for _ in range(_METRIC_ROUNDS):
+        Z = sample * stretch
+        kernel = _gaussian_kernel(Z, Z, sharpness=2)
+        coefficients = np.linalg.solve(kernel + 0.1 * np.eye(len(Z)), Y)
+        slopes = np.zeros_like(stretch)
+        for column in coefficients.T.astype(X.dtype):
+            pulls = kernel * column
+            gradients = pulls @ Z - pulls.sum(axis=1, keepdims=True) * Z
+            slopes += (gradients**2).mean(axis=0)
+        stretch = np.sqrt(slopes / (sample.var(axis=0) + 1e-6))
+        stretch /= stretch.max() + 1e-30
+    return X * stretch
 
 
 def forest(X: np.ndarray, known: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -48,11 +77,15 @@ def forest(X: np.ndarray, known: np.ndarray, rng: np.random.Generator) -> np.nda
     labeled = np.flatnonzero(weights)
     size = min(int(_TREE_SHARE * len(labeled)), _MAX_TREE_ROWS)
     min_split = max(size // 300, 1) + 1  # the last splits cost most and tell least
+    # Trying half the columns at each split beats the usual few, if it can be afforded.
+    n_tried = max(min(X.shape[1] // 2, _CELLS_PER_SPLIT // size), isqrt(X.shape[1]))
     # Half a vote for the classes' shares serves a row that every tree has seen.
     votes = np.tile(0.5 * known.sum(axis=0) / known.sum(), (len(X), 1))
     for seed in rng.integers(2**31, size=_N_TREES):
         bag = rng.choice(labeled, size, replace=False)
-        tree = ExtraTreeClassifier(min_samples_split=min_split, random_state=seed)
+        tree = ExtraTreeClassifier(
+            min_samples_split=min_split, max_features=n_tried, random_state=seed
+        )
         with warnings.catch_warnings():
             # A label or two per class is no mistake here.
             warnings.filterwarnings("ignore", "The number of unique classes")
@@ -61,6 +94,12 @@ def forest(X: np.ndarray, known: np.ndarray, rng: np.random.Generator) -> np.nda
         proba[bag] = 0
         votes[:, tree.classes_] += proba
     return normalize_rows(votes)
+
+
+def _gaussian_kernel(A: np.ndarray, B: np.ndarray, sharpness: float) -> np.ndarray:
+    distances = euclidean_distances(A, B, squared=True)
+    distances *= sharpness / (distances.mean() + 1e-12)
+    return np.exp(-distances.clip(max=30))  # the cap avoids slow denormal numbers
 
 
 def _nystroem(kernel: np.ndarray, landmarks: np.ndarray) -> np.ndarray:

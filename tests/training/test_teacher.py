@@ -72,6 +72,12 @@ def test_noise_free_labels_stay_as_they_are():
     assert targets_of(X[:800], y[:800])[np.arange(800), y[:800]].mean() > 0.99
 
 
+def test_a_hidden_interaction_is_not_taken_for_noise():
+    X = np.random.default_rng(0).normal(size=(600, 30))
+    y = (X[:, 0] * X[:, 1] > 0).astype(int)
+    assert targets_of(X, y)[np.arange(600), y].mean() > 0.9
+
+
 def test_no_share_means_the_labels_themselves():
     X, y, _ = noisy_table(100)
     np.testing.assert_array_equal(targets_of(X, y, teacher_share=0), np.eye(2)[y])
