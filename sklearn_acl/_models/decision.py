@@ -1,25 +1,32 @@
-"""How an estimator turns logits into classes, and how exactly it computes them."""
+"""How logits become classes, and how exactly the estimator computes them."""
 
-import copy
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from collections.abc import Iterator
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
-from scipy.special import log_softmax
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
-from sklearn.svm import LinearSVC
 
 from .._exceptions import UnsupportedError
 from .._solvers import TOLERANCE
-from .._translate import has_softmax, steps_of
+from .._translate import (
+    Link,
+    Network,
+    link_of,
+    probabilities,
+    ranks_by_probability,
+    steps_of,
+)
+from .._translate.threshold import Threshold
 from .task import AttackTask
-
-if TYPE_CHECKING:
-    from .network import NetworkModel
 
 _MIN_ROUNDING = 1e-9
 _SAFETY_FACTOR = 10
 _WIDEST_THRESHOLD = 1e15
+# The logarithm of a smaller probability has lost too many digits to compare.
+_LEAST_PROBABILITY = 0.05
+_REMEDY = (
+    "Use LogisticRegression or, to set a threshold, "
+    'response_method="decision_function".'
+)
 
 
 class Decision(NamedTuple):
@@ -27,73 +34,79 @@ class Decision(NamedTuple):
 
     offsets: np.ndarray  # (n_classes,)
     slack: np.ndarray  # (n_rows,)
+    link: Link | None
 
 
-def read_decision(model: "NetworkModel") -> Decision:
-    """Work out the rule, and check it against the estimator on the clean rows."""
-    task, estimator = model.task, model.estimator
-    logits = np.vstack([model.network(chunk.coordinates) for chunk in task.chunks()])
-    wrapper = _threshold_wrapper(estimator)
+def read_decision(task: AttackTask, network: Network) -> Decision:
+    """Read the rule from the estimator's type, and check it on every clean row."""
+    estimator = task.estimator
+    if network.unproven:
+        refuse_certificate(
+            estimator, network.unproven[0], "Attack it instead, or replace that step."
+        )
+    logits = np.vstack([network(chunk.coordinates) for chunk in task.chunks()])
+    check_finite(logits, "logits")
+    threshold, link = Threshold.of(estimator), link_of(estimator)
+    on_probability = threshold is not None and threshold.on_probability
+    if on_probability and link is None:
+        refuse_certificate(
+            estimator, "its probabilities have no known formula", _REMEDY
+        )
     size = 1 + np.abs(logits).max(axis=1, keepdims=True)
     rounding, dtype = _MIN_ROUNDING, np.dtype(np.float64)
-    for error, dtype in _errors(task, logits, wrapper):
-        rounding = max(rounding, (error / size).max(), np.finfo(dtype).eps)
+    for error, dtype in _errors(task, logits, link, on_probability):
+        rounding = np.max([rounding, (error / size).max(), np.finfo(dtype).eps])
     if not rounding <= TOLERANCE:
-        _refuse(estimator, "its probabilities are not the softmax of its scores")
+        refuse_certificate(estimator, "its scores differ from its weights'", _REMEDY)
     offsets = np.zeros(logits.shape[1])
-    if wrapper is not None:
-        offsets[1] = -_threshold(wrapper, dtype)
-    decision = Decision(offsets, _SAFETY_FACTOR * rounding * size.ravel())
+    if threshold is not None:
+        offsets[1] = -_threshold_logit(threshold, link, dtype)
+    decision = Decision(offsets, _SAFETY_FACTOR * rounding * size.ravel(), link)
     _check_predictions(task, logits, decision)
     return decision
 
 
-def _threshold_wrapper(estimator: Any) -> Any:
-    """Return the outermost wrapper that sets a threshold; it overrules any other."""
-    kinds = FixedThresholdClassifier | TunedThresholdClassifierCV
-    steps = steps_of(estimator, wrappers=True)
-    return next((step for step in steps if isinstance(step, kinds)), None)
+def refuse_certificate(estimator: Any, reason: str, remedy: str) -> NoReturn:
+    head = type(steps_of(estimator)[-1]).__name__
+    raise UnsupportedError(f"Cannot certify {head}: {reason}.", remedy)
 
 
-def _thresholds_probability(wrapper: Any) -> bool:
-    return hasattr(wrapper, "predict_proba") and (
-        wrapper.response_method != "decision_function"
-    )
+def check_finite(values: np.ndarray, name: str) -> None:
+    """Comparisons with NaN are false, so such a row would pass for unbroken."""
+    if (rows := np.flatnonzero(~np.isfinite(values).all(axis=1))).size:
+        raise ValueError(
+            f"The model's {name} are NaN or infinite on {len(rows)} rows, such as row "
+            f"{rows[0]}. Look for infinities or huge values in those rows of X."
+        )
 
 
 def _errors(
-    task: AttackTask, logits: np.ndarray, wrapper: Any
-) -> list[tuple[np.ndarray, np.dtype]]:
-    """Return how far each kind of score that matters is from ours, and its dtype."""
-    estimator, errors = task.estimator, []
+    task: AttackTask, logits: np.ndarray, link: Link | None, on_probability: bool
+) -> Iterator[tuple[np.ndarray, np.dtype]]:
+    """Yield how far each kind of score that matters is from ours, and its dtype."""
+    estimator = task.estimator
     if has_margins := hasattr(estimator, "decision_function"):
         own = task.call_on_clean(estimator.decision_function).reshape(len(logits), -1)
-        errors.append((np.abs(own - logits[:, -own.shape[1] :]), own.dtype))
-    ranks_by_probability = logits.shape[1] > 2 and has_softmax(estimator)
-    if not has_margins or ranks_by_probability or _thresholds_probability(wrapper):
+        yield np.abs(own - logits[:, -own.shape[1] :]), own.dtype
+    ranks = logits.shape[1] > 2 and ranks_by_probability(estimator)
+    if link is not None and (not has_margins or ranks or on_probability):
         own = task.call_on_clean(estimator.predict_proba)
-        # The logarithm of a small probability has lost too many digits to compare.
-        floor = np.log(0.05)
-        ours = log_softmax(logits, axis=1).clip(min=floor)
-        errors.append((np.abs(np.log(own.clip(min=0.05)) - ours), own.dtype))
-    return errors
+        ours, theirs = (
+            np.log(p.clip(min=_LEAST_PROBABILITY))
+            for p in (probabilities(logits, link), own)
+        )
+        yield np.abs(ours - theirs), own.dtype
 
 
-def _threshold(wrapper: Any, dtype: np.dtype) -> float:
-    """Find the logit at which a wrapper goes over to the second class.
-
-    The wrapper itself is asked, around a model whose logit is its input. That settles
-    `pos_label`, which a tuned wrapper keeps private, and probabilities that saturate.
-    """
-    identity = LogisticRegression() if _thresholds_probability(wrapper) else LinearSVC()
-    identity.coef_, identity.intercept_ = np.ones((1, 1), dtype), np.zeros(1, dtype)
-    identity.classes_ = wrapper.classes_
-    probe = copy.copy(wrapper)
-    probe.estimator_ = identity
+def _threshold_logit(threshold: Threshold, link: Link | None, dtype: np.dtype) -> float:
+    """Find where the second class takes over, in a dtype whose sigmoid saturates."""
     low, high = -_WIDEST_THRESHOLD, _WIDEST_THRESHOLD
     for _ in range(10):
         logits = np.linspace(low, high, 1025)
-        second = probe.predict(logits[:, None].astype(dtype)) == wrapper.classes_[1]
+        scores = logits.astype(dtype)
+        if threshold.on_probability and link is not None:
+            scores = probabilities(np.column_stack([0 * scores, scores]), link)[:, 1]
+        second = threshold.predicts_second(scores)
         if second.all() or not second.any():
             return -np.inf if second[0] else np.inf
         low, high = logits[second.argmax() - 1], logits[second.argmax()]
@@ -108,12 +121,5 @@ def _check_predictions(
     ours = np.asarray(estimator.classes_)[scores.argmax(axis=1)]
     is_clear = best - runner_up > decision.slack
     if (is_clear & (ours != task.call_on_clean(estimator.predict))).any():
-        _refuse(estimator, "it does not predict the class with the highest score")
-
-
-def _refuse(estimator: Any, reason: str) -> NoReturn:
-    raise UnsupportedError(
-        f"Cannot certify {type(steps_of(estimator)[-1]).__name__}: {reason}.",
-        "Use LogisticRegression or, to set a threshold, "
-        'response_method="decision_function".',
-    )
+        reason = "it does not predict the class with the highest score"
+        refuse_certificate(estimator, reason, _REMEDY)

@@ -2,44 +2,50 @@
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from .._attacks import GradientAttack
-from .._devices import plain_autograd
 from .._solvers.relaxation.crown import times
 from .base import Proof
-from .decision import Decision, read_decision
-from .margins import bound_rows
+from .margins import MAX_PAIRED_CLASSES, Margins
 from .network import NetworkModel
+from .task import Chunk
 
 
 class LinearModel(NetworkModel):
     """It needs no relaxation: each rival class has one worst case, in closed form."""
 
     def certify(self) -> Proof:
-        with plain_autograd():
-            decision = read_decision(self)
-            return Proof(self._survives_worst_cases(), self._worst_scores(decision))
-
-    def _survives_worst_cases(self) -> np.ndarray:
-        task = self.task
-        classes = np.asarray(self.estimator.classes_)
-        eye = torch.eye(len(classes), dtype=torch.float64)
-        survives = np.ones(task.table.n_rows, dtype=bool)
-        for chunk in task.chunks():
-            weight, labels = self.around(chunk).weight, task.labels[chunk.rows]
-            for shift in range(1, len(classes)):
-                towards_rival = eye[(labels + shift) % len(classes)] - eye[labels]
-                delta = chunk.region.maximize(times(towards_rival, weight))
-                worst = task.adversary.apply(chunk.rows, delta.numpy())
-                survives[chunk.rows] &= self.estimator.predict(worst) == classes[labels]
-        return survives
-
-    def _worst_scores(self, decision: Decision) -> np.ndarray:
+        correct, bounds = super().certify()
+        if bounds is None or bounds.shape[1] > MAX_PAIRED_CLASSES:
+            return Proof(correct, bounds)
         found = self.worst_scores(GradientAttack(n_steps=1, n_restarts=0))
         if found.shape[1] == 1 or not self.scores.ranks_by_probability:
-            return found  # each score is linear, so the attack is a closed form
+            return Proof(correct, found)  # each score is linear, so the attack is exact
         # Where a bound is attained, the estimator's own score keeps a tie a tie.
-        bounds = bound_rows(self, decision)[1]
-        assert bounds is not None
-        attained = np.abs(found - bounds) <= 3 * decision.slack[:, None] * found
-        return np.where(attained, found, bounds)
+        attained = np.abs(found - bounds) <= 3 * self.decision.slack[:, None] * found
+        return Proof(correct, np.where(attained, found, bounds))
+
+    def _survives(self, chunk: Chunk, margins: Margins) -> Tensor:
+        """Have the estimator decide at each worst case that the bound leaves open.
+
+        Thresholds, ties and rounding then fall as they do in production.
+        """
+        classes, labels = (
+            np.asarray(self.estimator.classes_),
+            self.task.labels[chunk.rows],
+        )
+        eye = torch.eye(len(classes), dtype=torch.float64)
+        weight, is_open = self.around(chunk).weight, ~margins.holds()
+        survives = torch.ones(len(labels), dtype=torch.bool)
+        rows, rivals = torch.arange(len(labels)), margins.worst_rivals()
+        while len(rows):
+            at = rows.numpy()
+            towards_rival = times(eye[rivals] - eye[labels[at]], weight)
+            delta = chunk.region.take(rows).maximize(towards_rival)
+            worst = self.task.adversary.apply(chunk.rows[at], delta.numpy())
+            is_right = self.estimator.predict(worst) == classes[labels[at]]
+            survives[rows], is_open[rows, rivals] = torch.tensor(is_right), False
+            rows = (survives & is_open.any(dim=1)).nonzero().ravel()
+            rivals = is_open[rows].int().argmax(dim=1)
+        return survives

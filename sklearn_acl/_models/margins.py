@@ -1,150 +1,155 @@
-"""From bounds on logits to proven rows and worst-case scores."""
-
-from typing import TYPE_CHECKING, Any
+"""From bounds on a network's logits to proven rows and worst-case scores."""
 
 import numpy as np
 import torch
-from scipy.special import expit
 from torch import Tensor
 
-from .._exceptions import UnsupportedError
+from .._solvers import LocalNetwork, Region
 from .._solvers.relaxation import LogitBounds
-from .._translate import has_softmax, steps_of
-from .._translate.layers import Normalize
-from .base import Proof
+from .._translate import probabilities
 from .decision import Decision
-from .task import Chunk
 
-if TYPE_CHECKING:
-    from .network import NetworkModel
-
-
-def check_boundable(model: "NetworkModel") -> None:
-    """Refuse a network in which a normalisation is not the last word but one."""
-    layers: list[Any] = [model.network.first, *model.network.rest]
-    for depth, layer in enumerate(layers):
-        if isinstance(layer, Normalize) and (
-            depth != len(layers) - 2 or layer.width != len(layers[depth - 1].bias)
-        ):
-            *steps, head = (type(step).__name__ for step in steps_of(model.estimator))
-            raise UnsupportedError(
-                f"Cannot certify {head} after {', '.join(steps)}: the encoder's "
-                "embedding has unit length, which can be bounded only if affine steps "
-                "and a linear classifier read it, and read nothing else.",
-                'Use a linear classifier on the embedding alone, or backbone="linear".',
-            )
+# Up to here, a linear model can afford a bound for each pair of classes.
+MAX_PAIRED_CLASSES = 64
+_UNBOUNDED = 1e30
 
 
-def bound_rows(model: "NetworkModel", decision: Decision) -> Proof:
-    """Weaken what holds for the clean rows into what holds under any attack."""
-    task = model.task
-    proven = task.is_correct(task.call_on_clean(model.estimator.predict))
-    scores = task.call_on_clean(model.scores.for_auc)
-    for chunk in task.chunks():
-        # Rows that cannot move keep the estimator's own answers, ties and all.
-        moves = chunk.region.movable().nonzero().ravel()
-        if len(moves):
-            rows, at = chunk.rows[moves.numpy()], moves.numpy()
-            part = Chunk(rows, chunk.coordinates[at], chunk.region.take(moves))
-            proof = _Proof(model, part, decision)
-            proven[rows] &= proof.holds().all(dim=1).numpy()
-            scores[rows] = proof.scores(scores.dtype)
-    return Proof(proven, scores)
+class Margins:
+    """The bounds on some rows.
 
+    Parameters
+    ----------
+    network, region
+        Around those rows.
+    labels : ndarray of shape (n_rows,)
+    decision : Decision
+        With the `slack` of those rows.
 
-class _Proof:
-    """The bounds of one chunk.
-
-    `leads`, of shape (n_rows, n_classes), holds the least by which each row's own
-    logit can exceed each other logit.
+    Attributes
+    ----------
+    lowest : Tensor of shape (n_rows, n_classes)
+        The least by which each row's own logit exceeds each other logit.
     """
 
-    def __init__(self, model: "NetworkModel", chunk: Chunk, decision: Decision) -> None:
-        self._bounds = LogitBounds(model.around(chunk), chunk.region)
-        self._model, task = model, model.task
-        self._labels = torch.tensor(task.labels[chunk.rows])
-        self._slack = torch.tensor(decision.slack[chunk.rows])
+    def __init__(
+        self,
+        network: LocalNetwork,
+        region: Region,
+        labels: np.ndarray,
+        decision: Decision,
+    ) -> None:
+        self._bounds, self._is_linear = LogitBounds(network, region), not network.layers
+        self._labels, self._link = torch.tensor(labels), decision.link
+        self._slack = torch.tensor(decision.slack)
         offsets = torch.tensor(decision.offsets)
         self._eye = torch.eye(len(offsets), dtype=torch.float64)
-        self._is_own = self._eye[self._labels].bool()
+        self._own = self._eye[self._labels]
+        self._is_own = self._own.bool()
         self._needed = offsets - offsets[self._labels, None]
-        self.leads = self._gaps(self._eye[self._labels], -self._eye, self._needed)
-        self._tune()
+        self.lowest = self._bound_sums(self._own, -self._eye, self._needed)
+        if not self._is_linear:
+            self._tune()
 
     def holds(self) -> Tensor:
         """Return, per row and class, whether that class is proven not to take over."""
-        return (self.leads > self._needed) | self._is_own
+        return (self.lowest > self._needed) | self._is_own
 
-    def scores(self, dtype: np.dtype) -> np.ndarray:
-        estimator = self._model.estimator
-        if len(self._eye) > 2 and not has_softmax(estimator):
-            return self._logits().numpy()
-        if len(self._eye) > 2:
-            return _outwards(self._probabilities(), self._is_own, dtype)
-        logit = self.leads[:, :1] - self.leads[:, 1:]  # the own class's lead is 0
-        if hasattr(estimator, "decision_function"):
-            return logit.numpy()
-        return expit(logit.numpy().astype(dtype))  # saturates where the estimator does
+    def worst_rivals(self) -> Tensor:
+        """Return, for each row, the class that comes nearest to taking over."""
+        shortfall = self._needed - self.lowest
+        return shortfall.masked_fill(self._is_own, -torch.inf).argmax(dim=1)
+
+    def worst_logits(self) -> np.ndarray:
+        """Bound each row's own logit from below, and the others from above."""
+        if len(self._eye) == 2:  # the first logit is 0, as is the own class's margin
+            second = self.lowest[:, 0] - self.lowest[:, 1]
+            return torch.stack([torch.zeros_like(second), second], dim=1).numpy()
+        return self._extreme_logits(2 * self._own - 1).numpy()
+
+    def worst_probabilities(self, dtype: np.dtype) -> np.ndarray | None:
+        """Bound the probabilities likewise, or return None if that cannot be done."""
+        if len(self._eye) == 2 and self._link is not None:
+            # In the estimator's dtype, they saturate where its own do.
+            return probabilities(self.worst_logits().astype(dtype), self._link)
+        if self._link == "softmax":
+            return _round_outwards(self._worst_softmax(), self._is_own, dtype)
+        if self._link == "logistic":
+            return _round_outwards(self._worst_one_vs_rest(), self._is_own, dtype)
+        return None
 
     def _tune(self) -> None:
         """Try each open row's worst rival, and the rest only if that one gives way."""
-        shortfall = (self._needed - self.leads).masked_fill(self._is_own, -torch.inf)
-        is_worst = self._eye[shortfall.argmax(dim=1)].bool()
-        self._tune_leads(is_worst & ~self.holds())
+        is_worst = self._eye[self.worst_rivals()].bool()
+        self._tune_margins(is_worst & ~self.holds())
         hopeful = self.holds()[is_worst][:, None]
-        self._tune_leads(hopeful & ~self.holds())
+        self._tune_margins(hopeful & ~self.holds())
 
-    def _tune_leads(self, wanted: Tensor) -> None:
+    def _tune_margins(self, wanted: Tensor) -> None:
         rows, rivals = wanted.nonzero().T
-        weights = self._eye[self._labels[rows]] - self._eye[rivals]
-        tuned = self._lowest(rows, weights, self._needed[wanted], tune=True)
-        self.leads[wanted] = self.leads[wanted].maximum(tuned)
+        weights = self._own[rows] - self._eye[rivals]
+        tuned = self._bound(rows, weights, self._needed[wanted], tune=True)
+        self.lowest[wanted] = self.lowest[wanted].maximum(tuned)
 
-    def _logits(self) -> Tensor:
-        rows, signs = torch.arange(len(self._labels)), 2.0 * self._is_own - 1
+    def _extreme_logits(self, signs: Tensor) -> Tensor:
+        """Bound logits from below where `signs` is 1, and from above where it is -1."""
+        rows = torch.arange(len(signs))
         columns = [
-            sign * self._lowest(rows, sign[:, None] * axis, torch.zeros_like(sign))
-            for sign, axis in zip(signs.double().T, self._eye, strict=True)
+            sign * self._bound(rows, sign[:, None] * axis, torch.zeros_like(sign))
+            for sign, axis in zip(signs.T, self._eye, strict=True)
         ]
         return torch.stack(columns, dim=1)
 
-    def _probabilities(self) -> Tensor:
+    def _worst_softmax(self) -> Tensor:
         """A class's probability is 1 / Σ exp(another logit - its own)."""
-        zeros = torch.zeros_like(self.leads)
-        if self._model.network.is_linear:
-            rises = (
-                self._gaps(-axis.expand_as(zeros), self._eye, zeros)
+        zeros = torch.zeros_like(self.lowest)
+        if self._is_linear and len(self._eye) <= MAX_PAIRED_CLASSES:
+            differences = (
+                self._bound_sums(-axis.expand_as(zeros), self._eye, zeros)
                 for axis in self._eye
             )
         else:
             # Going by way of the row's own class takes 2K bounds in place of K².
-            trails = self._gaps(-self._eye[self._labels], self._eye, zeros)
-            rises = (
-                (trails + lead[:, None]) * (1 - axis)
-                for lead, axis in zip(self.leads.T, self._eye, strict=True)
+            over_own = self._bound_sums(-self._own, self._eye, zeros)
+            differences = (
+                (over_own + margin[:, None]) * (1 - axis)
+                for margin, axis in zip(self.lowest.T, self._eye, strict=True)
             )
-        highest = -torch.stack([rise.logsumexp(dim=1) for rise in rises], dim=1)
-        lowest = -(-self.leads).logsumexp(dim=1, keepdim=True)
+        highest = -torch.stack([d.logsumexp(dim=1) for d in differences], dim=1)
+        lowest = -(-self.lowest).logsumexp(dim=1, keepdim=True)
         return torch.where(self._is_own, lowest, highest).exp()
 
-    def _gaps(self, by_row: Tensor, by_class: Tensor, needed: Tensor) -> Tensor:
+    def _worst_one_vs_rest(self) -> Tensor:
+        """A class's probability rises with its own logit, and falls with the others."""
+        ones = torch.ones_like(self._own)
+        low, high = (self._extreme_logits(sign * ones).sigmoid() for sign in (1, -1))
+        others = 1 - self._eye
+        lowest, highest = low / (low + high @ others), high / (high + low @ others)
+        return torch.where(self._is_own, lowest.nan_to_num(0), highest.nan_to_num(1))
+
+    def _bound_sums(self, by_row: Tensor, by_class: Tensor, needed: Tensor) -> Tensor:
         """Bound (`by_row`[i] + `by_class`[j]) · logits for each row i and class j."""
-        gaps = torch.zeros_like(needed)
+        bounds = torch.zeros_like(needed)
         for column, axis in enumerate(by_class):
             weights = by_row + axis
             rows = weights.any(dim=1).nonzero().ravel()
-            gaps[rows, column] = self._lowest(rows, weights[rows], needed[rows, column])
-        return gaps
+            bounds[rows, column] = self._bound(
+                rows, weights[rows], needed[rows, column]
+            )
+        return bounds
 
-    def _lowest(
+    def _bound(
         self, rows: Tensor, weights: Tensor, needed: Tensor, tune: bool = False
     ) -> Tensor:
         slack = self._slack[rows]
-        return self._bounds.lowest(rows, weights, needed + slack, tune=tune) - slack
+        bound = self._bounds.lowest(rows, weights, needed + slack, tune=tune) - slack
+        # An unbounded input can overflow on the way, which proves nothing.
+        return bound.nan_to_num(-_UNBOUNDED, -_UNBOUNDED, -_UNBOUNDED).clamp_min(
+            -_UNBOUNDED
+        )
 
 
-def _outwards(probabilities: Tensor, is_own: Tensor, dtype: np.dtype) -> np.ndarray:
+def _round_outwards(proba: Tensor, is_own: Tensor, dtype: np.dtype) -> np.ndarray:
     """Allow for the estimator's probabilities rounding into ties near 0 and 1."""
-    info, values = np.finfo(dtype), probabilities.numpy()
+    info, values = np.finfo(dtype), proba.numpy()
     error = 8 * info.eps * values + info.tiny
     return np.where(is_own.numpy(), values - error, values + error).clip(0, 1)

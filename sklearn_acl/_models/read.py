@@ -1,8 +1,12 @@
 """Choose the kind of model that a fitted classifier is."""
 
+from sklearn.calibration import CalibratedClassifierCV
+
 from .._exceptions import UnsupportedError
+from .._translate import steps_of
 from .base import Model
 from .black_box import BlackBoxModel
+from .calibrated import CalibratedModel
 from .linear import LinearModel
 from .network import NetworkModel, translate_classifier
 from .task import AttackTask
@@ -11,6 +15,8 @@ from .task import AttackTask
 def read_model(task: AttackTask) -> Model:
     """Translate the task's classifier, once, into the most capable kind of model."""
     try:
+        if isinstance(steps_of(task.estimator)[-1], CalibratedClassifierCV):
+            return CalibratedModel(task, read_model)
         network = translate_classifier(task)
     except UnsupportedError as refusal:
         return BlackBoxModel(task, refusal)

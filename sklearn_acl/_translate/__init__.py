@@ -13,7 +13,16 @@ from .dispatch import (
     translate,
     unwrap,
 )
-from .heads import decision_scores, has_softmax, lower_classifier, matches
+from .heads import (
+    Link,
+    classifier_logits,
+    decision_scores,
+    link_of,
+    lower_classifier,
+    matches,
+    probabilities,
+    ranks_by_probability,
+)
 from .layers import MIN_NORM, Network
 from .maps import PiecewiseLinear
 from .numeric import SCALERS
@@ -22,17 +31,21 @@ __all__ = [
     "MIN_NORM",
     "SCALERS",
     "Columns",
+    "Link",
     "Network",
     "PiecewiseLinear",
     "agree",
     "call_quietly",
+    "classifier_logits",
     "decision_scores",
-    "has_softmax",
+    "link_of",
     "lower",
     "lower_classifier",
     "matches",
     "numeric_columns",
     "overridden",
+    "probabilities",
+    "ranks_by_probability",
     "refuse",
     "steps_of",
     "translate",

@@ -1,42 +1,129 @@
 """The classifier at the end of a Pipeline, as logits."""
 
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, softmax
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import (
+    LogisticRegression,
+    Perceptron,
+    RidgeClassifier,
+    RidgeClassifierCV,
+    SGDClassifier,
+)
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neural_network import MLPClassifier
+from sklearn.svm import SVC, LinearSVC, NuSVC
 
 from .columns import Columns
-from .dispatch import agree, call_quietly, probe, refuse, steps_of, translate
+from .dispatch import (
+    agree,
+    call_quietly,
+    overridden,
+    probe,
+    refuse,
+    steps_of,
+    translate,
+)
 from .layers import Network
+
+# How `predict_proba` follows from the logits. The last two act on each class's logit
+# by itself, and the results are then scaled to sum to 1.
+Link: TypeAlias = Literal["softmax", "logistic", "modified_huber"]
+
+# Each predicts the class with the largest logit.
+_KNOWN_HEADS = (
+    LinearDiscriminantAnalysis,
+    LinearSVC,
+    LogisticRegression,
+    MLPClassifier,
+    NuSVC,
+    OneVsRestClassifier,
+    Perceptron,
+    RidgeClassifier,
+    RidgeClassifierCV,
+    SGDClassifier,
+    SVC,
+)
 
 
 def lower_classifier(estimator: Any, columns: Columns) -> Network:
     """Translate a fitted classifier into a network from raw columns to logits."""
+    return classifier_logits(estimator, columns).compile()
+
+
+def classifier_logits(estimator: Any, columns: Columns) -> Columns:
+    """Return one logit per class. With two classes, the first is always 0."""
     *front, head = steps_of(estimator)
     for step in front:
         columns = translate(step, columns)
-    return lower_head(head, columns).compile()
-
-
-def lower_head(head: Any, columns: Columns) -> Columns:
-    """Return one logit per class. With two classes, the first is always 0."""
-    rows, logits = probe(head, _logits, len(columns))
-    if not call_quietly(lambda X: matches(head, X, logits, 1e-5), rows):
-        refuse(head, "its scores are not the ones that its weights give")
+    if not is_known_head(head):
+        rows, logits = probe(head, _logits, len(columns))
+        if not call_quietly(lambda X: matches(head, X, logits, 1e-5), rows):
+            refuse(head, "its scores are not the ones that its weights give")
+        columns.circuit.unproven.append(
+            f"the decision rule of {type(head).__name__} is not known"
+        )
     return _logits(head, columns)
 
 
+def is_known_head(head: Any) -> bool:
+    """Whether a head scores and predicts as one of scikit-learn's own does."""
+    for known in _KNOWN_HEADS:
+        # scikit-learn has deprecated PassiveAggressiveClassifier, a sibling of this.
+        base = known.__base__ if known is Perceptron else known
+        if isinstance(head, base):
+            words = "predict", "decision", "forward"
+            methods = (name for name in dir(known) if any(w in name for w in words))
+            if not overridden(head, known, *methods):
+                return True
+    return False
+
+
 def matches(estimator: Any, X: Any, logits: np.ndarray, tolerance: float) -> bool:
-    """Whether logits reproduce a classifier's own scores."""
+    """Whether logits, (n_rows, n_classes), reproduce a classifier's own scores."""
     if not hasattr(estimator, "decision_function"):
         return agree(softmax(logits, axis=1), estimator.predict_proba(X), tolerance)
     return agree(logits, decision_scores(estimator, X), tolerance)
 
 
-def has_softmax(estimator: Any) -> bool:
+def link_of(estimator: Any) -> Link | None:
+    """Say how a known head turns logits into probabilities, if in a known way."""
+    head = steps_of(estimator)[-1]
+    if isinstance(head, LinearDiscriminantAnalysis | MLPClassifier):
+        return "softmax"
+    if isinstance(head, LogisticRegression):
+        # Before scikit-learn 1.8, it could be one-vs-rest, or doubled for two classes.
+        scheme = getattr(head, "multi_class", None)
+        if len(head.classes_) == 2:
+            return None if scheme == "multinomial" else "softmax"
+        is_ovr = scheme == "ovr" or head.solver == "liblinear"
+        return "logistic" if is_ovr else "softmax"
+    if isinstance(head, SGDClassifier):
+        links: dict[str, Link] = {
+            "log_loss": "logistic",
+            "modified_huber": "modified_huber",
+        }
+        return links.get(head.loss)
+    if isinstance(head, OneVsRestClassifier) and hasattr(head, "decision_function"):
+        link = link_of(head.estimators_[0])
+        return "logistic" if link == "softmax" else link
+    return None
+
+
+def probabilities(logits: np.ndarray, link: Link) -> np.ndarray:
+    """Return `predict_proba` for logits, (n_rows, n_classes), in their dtype."""
+    if link == "softmax" and logits.shape[1] > 2:
+        return softmax(logits, axis=1)
+    each = (logits.clip(-1, 1) + 1) / 2 if link == "modified_huber" else expit(logits)
+    if logits.shape[1] == 2:
+        return np.column_stack([1 - each[:, 1], each[:, 1]])
+    each = each + np.finfo(each.dtype).tiny
+    return each / each.sum(axis=1, keepdims=True)
+
+
+def ranks_by_probability(estimator: Any) -> bool:
     """Whether classes rank by `predict_proba`, and not by `decision_function`."""
     head = steps_of(estimator)[-1]
     if isinstance(head, LogisticRegression | LinearDiscriminantAnalysis):
@@ -45,6 +132,7 @@ def has_softmax(estimator: Any) -> bool:
 
 
 def decision_scores(estimator: Any, X: Any) -> np.ndarray:
+    """Return `decision_function` with a column per class, the first 0 of two."""
     scores = estimator.decision_function(X)
     return (
         np.column_stack([np.zeros(len(scores)), scores]) if scores.ndim == 1 else scores
@@ -56,8 +144,12 @@ def _is_linear(head: Any) -> bool:
 
 
 def _logits(head: Any, columns: Columns) -> Columns:
+    if isinstance(head, SVC | NuSVC) and len(head.classes_) > 2:
+        refuse(head, "with three classes or more, it predicts by one-vs-one votes")
     if isinstance(head, MLPClassifier):
         columns = _perceptron(head, columns)
+    elif isinstance(head, OneVsRestClassifier):
+        columns = _one_vs_rest(head, columns)
     elif _is_linear(head):
         columns = columns.affine(head.coef_.reshape(-1, len(columns)), head.intercept_)
     else:
@@ -71,3 +163,11 @@ def _perceptron(head: MLPClassifier, columns: Columns) -> Columns:
             columns = columns.through(head.activation)
         columns = columns.affine(weight.T, head.intercepts_[depth])
     return columns
+
+
+def _one_vs_rest(head: OneVsRestClassifier, columns: Columns) -> Columns:
+    if head.multilabel_ or not hasattr(head, "decision_function"):
+        refuse(head, "it needs one label per row, and a decision_function per class")
+    return Columns.side_by_side(
+        [classifier_logits(member, columns).select([1]) for member in head.estimators_]
+    )

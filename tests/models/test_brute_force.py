@@ -14,7 +14,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import FixedThresholdClassifier
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 from sklearn_acl import (
@@ -46,6 +46,11 @@ NETWORKS = {
     ],
     "unit": lambda: [unit_encoder(), StandardScaler(), LogisticRegression()],
     "unit-ridge": lambda: [unit_encoder(), RidgeClassifier()],
+    "unit-mlp": lambda: [unit_encoder(), small_mlp()],
+    "unit-beside-inputs": lambda: [
+        make_union(unit_encoder(), StandardScaler()),
+        LogisticRegression(),
+    ],
 }
 
 

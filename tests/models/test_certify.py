@@ -6,20 +6,25 @@ import numpy as np
 import pytest
 import torch
 from scipy import sparse
-from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, make_scorer, roc_auc_score
 from sklearn.model_selection import (
     FixedThresholdClassifier,
     GridSearchCV,
     TunedThresholdClassifierCV,
 )
-from sklearn.pipeline import make_pipeline, make_union
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC
 
-from sklearn_acl import LabeledOnly, ThreatModel, adversarial_examples, certify
+from sklearn_acl import (
+    LabeledOnly,
+    ThreatModel,
+    UnsupportedError,
+    adversarial_examples,
+    certify,
+)
 
 from ..helpers import (
     blobs,
@@ -212,37 +217,7 @@ def test_columns_that_go_straight_into_log1p():
         certify(model, X, y, epsilon=2)
 
 
-def unit_encoder():
-    return small_encoder(loss="nt_xent", n_components=4, max_iter=1)
-
-
-@pytest.mark.parametrize(
-    ("model", "n_classes", "message"),
-    [
-        (RandomForestClassifier(2), 2, "RandomForestClassifier"),
-        (make_pipeline(unit_encoder(), small_mlp()), 2, "MLPClassifier after Adv"),
-        (
-            make_pipeline(
-                make_union(unit_encoder(), StandardScaler()), LogisticRegression()
-            ),
-            2,
-            "FeatureUnion.*unit length",
-        ),
-        (
-            SVC(kernel="linear", decision_function_shape="ovo"),
-            3,
-            "SVC: it does not predict the class with the highest score",
-        ),
-        (
-            FixedThresholdClassifier(
-                SGDClassifier(loss="modified_huber", alpha=1, random_state=0)
-            ),
-            2,
-            "SGDClassifier: its probabilities are not the softmax",
-        ),
-    ],
-)
-def test_what_cannot_be_bounded_is_refused_by_name(model, n_classes, message):
-    X, y = blobs(n_classes=n_classes)
-    with pytest.raises(ValueError, match=message):
-        certify(fit_briefly(model, X, y), X, y, epsilon=0.1)
+def test_what_cannot_be_bounded_is_refused_by_name():
+    X, y = blobs()
+    with pytest.raises(UnsupportedError, match="SVC"):
+        certify(SVC().fit(X, y), X, y, epsilon=0.1)

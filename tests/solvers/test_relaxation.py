@@ -12,10 +12,18 @@ from sklearn.metrics import roc_auc_score
 
 from sklearn_acl._evaluation import intervals
 from sklearn_acl._solvers import Region
-from sklearn_acl._solvers.network import Activation, Affine, LocalNetwork, Normalize
-from sklearn_acl._solvers.norms import LInf
+from sklearn_acl._solvers.network import (
+    Activation,
+    Affine,
+    LocalNetwork,
+    Normalize,
+    PiecewiseLinear,
+)
+from sklearn_acl._solvers.norms import NORMS, LInf
+from sklearn_acl._solvers.relaxation import Relaxation
 from sklearn_acl._solvers.relaxation.lines import enclose
 from sklearn_acl._solvers.relaxation.logits import LogitBounds
+from sklearn_acl._translate import maps
 
 N_ROWS = 6
 SQUARE = torch.cartesian_prod(*[torch.linspace(-1, 1, 21, dtype=torch.float64)] * 2)
@@ -57,9 +65,9 @@ def box():
     return Region(LInf(), -ones, ones)
 
 
-def sampled_minimum(response, weights):
-    rows = torch.arange(N_ROWS).repeat_interleave(len(SQUARE))
-    outputs = response.take(rows)(SQUARE.repeat(N_ROWS, 1))
+def sampled_minimum(network, weights, ball=SQUARE):
+    rows = torch.arange(N_ROWS).repeat_interleave(len(ball))
+    outputs = network.take(rows)(ball.repeat(N_ROWS, 1))
     return (outputs * weights[rows]).sum(dim=1).view(N_ROWS, -1).amin(dim=1)
 
 
@@ -73,10 +81,10 @@ def sampled_minimum(response, weights):
 )
 def test_bounds_lie_below_the_truth(normalize, seed, reach, n_hidden, n_components):
     rng = np.random.default_rng(seed)
-    response = random_network(rng, reach, n_hidden, n_components, normalize)
+    network = random_network(rng, reach, n_hidden, n_components, normalize)
     weights = torch.tensor(rng.normal(size=(N_ROWS, 3 if normalize else n_components)))
-    truth = sampled_minimum(response, weights)
-    bounds, rows = LogitBounds(response, box()), torch.arange(N_ROWS)
+    truth = sampled_minimum(network, weights)
+    bounds, rows = LogitBounds(network, box()), torch.arange(N_ROWS)
     for needed in truth - 0.05, truth + 0.05:
         for tune in False, True:
             assert (
@@ -84,11 +92,63 @@ def test_bounds_lie_below_the_truth(normalize, seed, reach, n_hidden, n_componen
             ).all()
 
 
+def staircase(rng, width):
+    """A map with flat pieces, steep ones and jumps."""
+    knots, values = (
+        (rng.random((width, 6)) * (rng.random((width, 6)) < 0.7)).cumsum(axis=1) - 1
+        for _ in range(2)
+    )
+    return PiecewiseLinear(maps.PiecewiseLinear(knots, values, rng.integers(2)), width)
+
+
+@settings(max_examples=150)
+@given(
+    seed=st.integers(0, 10_000),
+    norm=st.sampled_from([1, 2, np.inf]),
+    kinds=st.lists(st.sampled_from(["map", "relu", 1, 2, np.inf]), max_size=3),
+    first=st.sampled_from(
+        [[[1, 0], [0, 1]], [[1, 0], [0, 2], [-1, 0]], [[1, 1], [0, 1]]]
+    ),
+    reach=st.sampled_from([0.05, 0.5, 2]),
+    carried=st.integers(0, 1),
+)
+def test_any_order_of_maps_and_normalisations(seed, norm, kinds, first, reach, carried):
+    rng, width, layers = np.random.default_rng(seed), len(first), []
+    for kind in kinds:
+        if kind == "map":
+            layers.append(staircase(rng, width - carried))
+        elif kind == "relu":
+            layers.append(Activation("relu", width - carried))
+        else:
+            layers.append(Normalize(width - carried, kind))
+        shape = (width,) * rng.integers(1, 3)
+        layers.append(Affine(rng.normal(size=shape), rng.normal(size=width)))
+    base = torch.tensor(rng.normal(size=(N_ROWS, width)).round(rng.integers(2)))
+    network = LocalNetwork(base, reach * torch.tensor(first).double(), layers)
+    weights = torch.tensor(rng.normal(size=(N_ROWS, width)))
+    ball = SQUARE / SQUARE.norm(norm, dim=1, keepdim=True).clamp_min(1)
+    region = Region(NORMS[norm], box().low, box().high)
+    bounds = Relaxation(network, region).lowest(
+        torch.arange(N_ROWS), weights, tune=True
+    )
+    assert (bounds <= sampled_minimum(network, weights, ball) + 1e-9).all()
+
+
+def test_a_box_passes_through_maps_of_single_columns_without_loss():
+    rng = np.random.default_rng(0)
+    identity = Affine(np.ones(2), np.zeros(2))
+    layers = [staircase(rng, 2), identity, staircase(rng, 2), identity]
+    base, weights = torch.tensor(rng.normal(size=(2, N_ROWS, 2)))
+    network = LocalNetwork(base, torch.ones(2).double(), layers)
+    bounds = Relaxation(network, box()).lowest(torch.arange(N_ROWS), weights)
+    torch.testing.assert_close(bounds, sampled_minimum(network, weights))
+
+
 def test_tuning_tightens():
     rng = np.random.default_rng(0)
-    response = random_network(rng, 1, 2, 3, normalize=False)
+    network = random_network(rng, 1, 2, 3, normalize=False)
     query = torch.arange(N_ROWS), torch.tensor(rng.normal(size=(N_ROWS, 3))), None
-    bounds = LogitBounds(response, box())
+    bounds = LogitBounds(network, box())
     gain = bounds.lowest(*query, tune=True) - bounds.lowest(*query)
     assert gain.min() >= 0
     assert gain.max() > 0.1
@@ -98,10 +158,10 @@ def test_tuning_tightens():
 def test_the_cosine_of_a_square_is_decided_at_its_corner(centre):
     eye = torch.eye(2, dtype=torch.float64)
     layers = [Normalize(2), Affine(np.array([[0.0, 0], [1, 0]]), np.zeros(2))]
-    response = LocalNetwork(torch.tensor([centre] * N_ROWS).double(), eye, layers)
+    network = LocalNetwork(torch.tensor([centre] * N_ROWS).double(), eye, layers)
     weights = eye[[1] * N_ROWS]
-    needed = sampled_minimum(response, weights) - 1e-6
-    bounds = LogitBounds(response, box())
+    needed = sampled_minimum(network, weights) - 1e-6
+    bounds = LogitBounds(network, box())
     assert (bounds.lowest(torch.arange(N_ROWS), weights, needed) > needed).all()
 
 

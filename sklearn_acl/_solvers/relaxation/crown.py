@@ -2,25 +2,39 @@
 
 To bound a linear function of some layer, walk back to the input and replace each
 activation by the line that errs on the safe side. What is left is linear in the
-perturbation, and `Region.maximize` finds its exact worst case.
+perturbation, and `Region.upper_bound` bounds that.
 """
 
 from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from ..._exceptions import UnsupportedError
 from ..._memory import slices
-from ..network import Activation, Affine, LocalNetwork
+from ..network import (
+    Affine,
+    LocalNetwork,
+    Monotone,
+    Normalize,
+    PiecewiseLinear,
+    is_preprocessing,
+)
+from ..norms import LInf
 from ..region import Region
-from .lines import Lines, enclose
+from .domain import Domain, Perturbations
+from .lines import Lines, chord, enclose, is_relu, steepest_secants
+from .normalized import Normalized
 
 _CACHED_CELLS = 2**16  # few enough to stay in the processor's cache
 _MIN_QUERIES = 32
 _TUNING_STEPS = 8
 _FIRST_TUNING_STEP = 0.5
 _TUNING_DECAY = 0.7
+_STEEPEST_SECANT = 4  # times the chord's slope; beyond it, parallel lines are tighter
 
 
 class _Stage(NamedTuple):
@@ -32,7 +46,7 @@ class _Stage(NamedTuple):
 
 
 class Relaxation:
-    """Everything that a network of activations may output, row by row.
+    """Everything that a network may output, row by row.
 
     A *query* is a row's position and a vector of weights on the outputs. Queries come
     in flat lists, so effort goes to exactly the rows and units that need it.
@@ -43,69 +57,145 @@ class Relaxation:
         The last affine layer.
     last_low, last_high : Tensor of shape (n_rows, n_inputs)
         The range of that layer's inputs.
+    clean_outputs : Tensor of shape (n_rows, n_outputs)
     """
 
     def __init__(self, network: LocalNetwork, region: Region) -> None:
-        self.network, self.region = network, region
-        self._stages: list[_Stage] = []
-        self.last_weight, self.last_bias = network.weight, network.base
-        self.last_low, self.last_high = region.hull()
+        self.network, self.region = replace(network, layers=()), region
+        self.clean_outputs, self._is_box = network.base, isinstance(region.norm, LInf)
+        self._start(Perturbations(region), network.weight, network.base)
+        # The inputs of the last layer that each depend on a coordinate of their own.
+        self._separate = (region.high > region.low).any(dim=0)
         layers: Sequence[Any] = network.layers
-        for activation, affine in zip(layers[::2], layers[1::2], strict=True):
-            self._append(activation, affine)
+        for layer, affine in zip(layers[::2], layers[1::2], strict=True):
+            if isinstance(layer, Monotone):
+                self._append_monotone(layer, affine)
+            elif isinstance(layer, Normalize):
+                self._start(Normalized(copy(self), layer), affine.weight, affine.bias)
+            else:
+                raise UnsupportedError(
+                    f"A {type(layer).__name__} layer has no bound.", "Replace its step."
+                )
+            self.clean_outputs = affine(layer(self.clean_outputs))
+            done = *self.network.layers, layer, affine
+            self.network = replace(network, layers=done)
 
-    def lowest(self, rows: Tensor, weights: Tensor, *, tune: bool = False) -> Tensor:
+    def lowest(
+        self, rows: Tensor, weights: Tensor, *, tune: bool = False, rough: bool = False
+    ) -> Tensor:
         """Bound `weights` · outputs from below. Tuning is tighter and costs more."""
         bounds = weights.new_empty(len(rows))
         for batch in self._batches(len(rows)):
             query = rows[batch], *self._through_last_layer(rows[batch], weights[batch])
-            bounds[batch] = self._tuned(*query) if tune else self._untuned(*query)[0]
+            bounds[batch] = self._tuned(*query) if tune else self._bound(*query, rough)
         return bounds
 
-    def suspect(self, rows: Tensor, weights: Tensor) -> Tensor:
-        """Return the true outputs at the perturbation that the bound fears most."""
-        delta = self._untuned(rows, *self._through_last_layer(rows, weights))[1]
-        return self.network.take(rows)(delta)
+    def minimizer(self, rows: Tensor, weights: Tensor) -> Tensor:
+        """Return the perturbation at which the bound on `weights` · outputs is met."""
+        query = rows, *self._through_last_layer(rows, weights)
+        return self._domain.minimizer(
+            rows, self._walk_back(*query, self._lines(rows))[0]
+        )
 
-    def _append(self, activation: Activation, affine: Affine) -> None:
-        low, high = self._input_range(activation)
-        stage = _Stage(self.last_weight, self.last_bias, enclose(activation, low, high))
-        low, high = activation(low), activation(high)
+    def suspect(self, rows: Tensor, weights: Tensor) -> Tensor:
+        """Return the true outputs at the `minimizer`."""
+        return self.network.take(rows)(self.minimizer(rows, weights))
+
+    def output_range(
+        self, n_tight: int, floor: float = -torch.inf
+    ) -> tuple[Tensor, Tensor]:
+        """Bound each output by interval arithmetic, then tighten the first `n_tight`.
+
+        An output that stays at or below `floor` is not worth tightening.
+        """
+        # Not from a centre and a radius: one huge end would swallow the other.
+        weight = self.last_weight.t()
+        up, down = (weight + weight.abs()) / 2, (weight - weight.abs()) / 2
+        low = self.last_bias + times(self.last_low, up) + times(self.last_high, down)
+        high = self.last_bias + times(self.last_high, up) + times(self.last_low, down)
+        loose = ~self._interval_is_exact() & (high > low)
+        loose[:, n_tight:] = False
+        high = -self._raised(-high, -1, loose & (high > floor))
+        low = self._raised(low, 1, loose & (high > floor)).minimum(high)
+        return low, high
+
+    def _start(self, domain: Domain, weight: Tensor, bias: Tensor) -> None:
+        """Make an affine layer the first, which reads `domain`."""
+        self._domain, self._stages = domain, list[_Stage]()
+        self.last_weight, self.last_bias = weight, bias
+        self.last_low, self.last_high = domain.hull()
+        self._separate = torch.zeros_like(self.last_low[0], dtype=torch.bool)
+
+    def _append_monotone(self, layer: Monotone, affine: Affine) -> None:
+        low, high = self.output_range(layer.width, 0 if is_relu(layer) else -torch.inf)
+        self._separate = self._separate_outputs()
+        if not is_preprocessing(layer):
+            self._separate[: layer.width] = False
+        stage = _Stage(
+            self.last_weight, self.last_bias, self._enclose(layer, low, high)
+        )
+        low, high = layer(low), layer(high)
         weight: Tensor = affine.weight
         # The ℓ1 penalty leaves most units at 0 on every row: drop them for good.
         live = ((low != 0) | (high != 0)).any(dim=0)
-        if live.any() and not live.all() and stage.weight.ndim == 2:
+        if live.any() and not live.all() and stage.weight.ndim == weight.ndim == 2:
             lines = Lines(*(part[:, live] for part in stage.lines))
             stage = _Stage(stage.weight[live], stage.bias[..., live], lines)
-            low, high, weight = low[:, live], high[:, live], dense(weight)[:, live]
+            low, high, weight = low[:, live], high[:, live], weight[:, live]
+            self._separate = self._separate[live]
         self._stages.append(stage)
         self.last_weight, self.last_bias = weight, affine.bias
         self.last_low, self.last_high = low, high
 
-    def _input_range(self, activation: Activation) -> tuple[Tensor, Tensor]:
-        """Start from interval arithmetic, then tighten every unit that is not dead."""
-        centre = times((self.last_high + self.last_low) / 2, self.last_weight.t())
-        radius = times((self.last_high - self.last_low) / 2, self.last_weight.abs().t())
-        low, high = self.last_bias + centre - radius, self.last_bias + centre + radius
-        if not self._intervals_are_exact():
-            floor = 0 if activation.name == "relu" else -torch.inf
-            width = activation.width
-            high = -self._raised(-high, -1, high[:, :width] > floor)
-            low = self._raised(low, 1, high[:, :width] > floor).minimum(high)
-        return low, high
+    def _enclose(self, layer: Monotone, low: Tensor, high: Tensor) -> Lines:
+        n_units = low.shape[1]
+        low, clean, high, separate = (
+            x[..., : layer.width]
+            for x in (low, self.clean_outputs, high, self._separate)
+        )
+        if self._is_box and separate.all():
+            return chord(layer, low, high).padded(n_units)
+        lines = enclose(layer, low, high)
+        if self._is_box and separate.any():
+            lines = chord(layer, low, high).where(separate, lines)
+        elif separate.any() and isinstance(layer, PiecewiseLinear):
+            secants = steepest_secants(layer, low, clean.clamp(low, high), high)
+            steepest = secants.lower_slope.maximum(secants.upper_slope)
+            is_gentle = steepest <= (_STEEPEST_SECANT * lines.lower_slope).clamp_min(
+                layer.slope[:, 0]
+            )
+            lines = secants.where(separate & is_gentle, lines)
+        return lines.padded(n_units)
 
-    def _intervals_are_exact(self) -> bool:
-        is_box = self.region.is_box and self.region.switches is None
-        return not self._stages and (is_box or self.last_weight.ndim == 1)
+    def _count_inputs(self, among: Tensor | bool = True) -> Tensor:
+        """Count, for each output, the varying inputs in a mask that it reads."""
+        varies = (self.last_high > self.last_low).any(dim=0) & among
+        pattern = self.last_weight.abs().sign()
+        return times(varies[None].to(pattern.dtype), pattern.t())[0]
+
+    def _separate_outputs(self) -> Tensor:
+        """Find the outputs that read one separate input, which no other one reads."""
+        outputs = torch.ones_like(self.clean_outputs[:1])
+        n_readers = times(outputs, self.last_weight.abs().sign())[0]
+        shared = ~self._separate | (n_readers > 1)
+        return (self._count_inputs() <= 1) & (self._count_inputs(shared) == 0)
+
+    def _interval_is_exact(self) -> Tensor:
+        """Find the outputs that read one input of the domain, or separate ones only."""
+        reads_one = self._count_inputs() <= 1
+        all_separate = self._count_inputs(~self._separate) == 0
+        return torch.where(
+            all_separate, reads_one | self._is_box, reads_one & (not self._stages)
+        )
 
     def _raised(self, bounds: Tensor, sign: int, wanted: Tensor) -> Tensor:
         """Improve the lower bounds on `sign` times the wanted outputs."""
-        weight = sign * dense(self.last_weight)
-        bias = sign * self.last_bias.expand_as(bounds)
+        bias = self.last_bias.expand_as(bounds)
         pairs, bounds = wanted.nonzero(), bounds.clone()
         for batch in self._batches(len(pairs)):
             rows, units = pairs[batch].T
-            found = self._untuned(rows, weight[units], bias[rows, units])[0]
+            weights = sign * _rows_of(self.last_weight, units)
+            found = self._bound(rows, weights, sign * bias[rows, units], rough=True)
             bounds[rows, units] = bounds[rows, units].maximum(found)
         return bounds
 
@@ -115,26 +205,37 @@ class Relaxation:
         shift = _dot_bias(rows, weights, self.last_bias)
         return times(weights, self.last_weight), shift
 
-    def _untuned(
-        self, rows: Tensor, weights: Tensor, shift: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        lines = [stage.lines.take(rows) for stage in self._stages]
-        return self._walk_back(rows, weights, shift, lines)
+    def _lines(self, rows: Tensor) -> list[Lines]:
+        return [stage.lines.take(rows) for stage in self._stages]
+
+    def _bound(
+        self,
+        rows: Tensor,
+        weights: Tensor,
+        shift: Tensor,
+        rough: bool = False,
+        lines: list[Lines] | None = None,
+    ) -> Tensor:
+        """Bound a linear function of the last layer's inputs."""
+        weights, shift = self._walk_back(
+            rows, weights, shift, lines or self._lines(rows)
+        )
+        return shift + self._domain.lowest(rows, weights, rough=rough)
 
     def _tuned(self, rows: Tensor, weights: Tensor, shift: Tensor) -> Tensor:
         """Ascend the bound in the ReLUs' lower slopes, as α-CROWN does.
 
         Every iterate is a valid bound, so the best one counts.
         """
-        lines = [stage.lines.take(rows) for stage in self._stages]
+        lines = self._lines(rows)
         slopes = [part.lower_slope for part in lines]
-        best = self._walk_back(rows, weights, shift, lines)[0]
+        best = self._bound(rows, weights, shift, lines=lines)
         if not any(part.tunable.any() for part in lines):
             return best
         for step in range(_TUNING_STEPS):
             slopes = [slope.detach().requires_grad_() for slope in slopes]
             tilted = list(map(Lines.tilted, lines, slopes))
-            bound = self._walk_back(rows, weights, shift, tilted)[0]
+            bound = self._bound(rows, weights, shift, lines=tilted)
             best = best.maximum(bound.detach())
             size = _FIRST_TUNING_STEP * _TUNING_DECAY**step
             slopes = [
@@ -148,13 +249,12 @@ class Relaxation:
     def _walk_back(
         self, rows: Tensor, weights: Tensor, shift: Tensor, lines: list[Lines]
     ) -> tuple[Tensor, Tensor]:
-        """Bound a function of the last layer's inputs; also return the worst δ."""
+        """Return a linear function of the domain that is below the given one."""
         for stage, enclosure in zip(self._stages[::-1], lines[::-1], strict=True):
             weights, slack = enclosure.pull_back(weights)
             shift = shift + slack + _dot_bias(rows, weights, stage.bias)
             weights = times(weights, stage.weight)
-        delta = self.region.take(rows).maximize(-weights.detach())
-        return shift + (weights * delta).sum(dim=1), delta
+        return weights, shift
 
     def _batches(self, n_queries: int) -> list[slice]:
         weights = [self.last_weight, *(stage.weight for stage in self._stages)]
@@ -169,6 +269,13 @@ def times(vectors: Tensor, weight: Tensor) -> Tensor:
 
 def dense(weight: Tensor) -> Tensor:
     return weight.diag() if weight.ndim == 1 else weight
+
+
+def _rows_of(weight: Tensor, units: Tensor) -> Tensor:
+    if weight.ndim == 2:
+        return weight[units]
+    rows = weight.new_zeros(len(units), len(weight))
+    return rows.scatter_(1, units[:, None], weight[units, None])
 
 
 def _dot_bias(rows: Tensor, weights: Tensor, bias: Tensor) -> Tensor:

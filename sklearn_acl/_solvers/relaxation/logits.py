@@ -1,15 +1,28 @@
 """Bounds on a classifier's logits, with or without a unit-length embedding."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
-from ..network import LocalNetwork, Normalize
+from ..network import Affine, LocalNetwork, Normalize, is_preprocessing
 from ..region import Region
 from .crown import Relaxation, dense
 from .sphere import Sphere
+
+
+def _ends_in_unit_embedding(network: LocalNetwork) -> bool:
+    """Whether a linear head reads hidden units scaled to unit length, and no more."""
+    if len(network.layers) < 4:
+        return False
+    *body, last, scaling, _ = network.layers
+    return (
+        isinstance(scaling, Normalize)
+        and scaling.norm == 2
+        and scaling.width == len(cast(Affine, last).bias)
+        and not is_preprocessing(body[-1])
+    )
 
 
 class LogitBounds:
@@ -17,7 +30,7 @@ class LogitBounds:
 
     def __init__(self, network: LocalNetwork, region: Region) -> None:
         self._sphere = None
-        if len(network.layers) and isinstance(network.layers[-2], Normalize):
+        if _ends_in_unit_embedding(network):
             head: Any = network.layers[-1]
             self._weight, self._bias = dense(head.weight), head.bias
             body = Relaxation(replace(network, layers=network.layers[:-2]), region)

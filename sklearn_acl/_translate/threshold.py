@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 
-from .._translate import steps_of
+from .dispatch import steps_of
 
 _WRAPPERS = FixedThresholdClassifier | TunedThresholdClassifierCV
 
