@@ -21,7 +21,7 @@ from .decision import Decision, read_decision
 from .margins import MAX_PAIRED_CLASSES, Margins
 from .task import AttackTask, Chunk
 
-_UNITS_PER_CHUNK = 2**20
+_UNITS_PER_CHUNK = 2**19
 
 
 def translate_classifier(task: AttackTask) -> Network:
