@@ -1,32 +1,25 @@
 """The public transformer."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import (
     BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
     TransformerMixin,
 )
-from sklearn.utils import Tags, check_array
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._table import Table, as_container, has_categories, take_rows
-from .._threat import Adversary, ThreatModel
-from .._training import Embedding, Inputs, Recipe, spread, train
-from .._translate import Columns, lower, translate
-from .._validation import check_count, check_number, draw_seed
-from .preprocessing import NUMERIC_ROWS, check_features, fit_preprocessor
+from .._table import as_container
+from .._threat import ThreatModel
+from .._translate import Columns, lower, overridden, refuse, translate
+from .._translate.embedding import ColumnMaps, Embedding, Layer
+from .._validation import check_count, draw_seed
+from .preprocessing import NUMERIC_ROWS, check_features
 from .reference import keep_rows
 from .saved import Versioned
-from .supervision import Supervision, is_continuous
-
-_AUTO_EPSILON = 0.1
-_NUMBERS_ONLY = (
-    "By itself the encoder reads only numbers. If X holds strings or gaps, give it a "
-    "ColumnTransformer or an imputer as preprocessor=, not as an earlier step, so that "
-    "the threat still speaks of raw columns."
-)
 
 
 class AdversarialContrastiveEncoder(
@@ -43,8 +36,14 @@ class AdversarialContrastiveEncoder(
     ----------
     backbone : {"mlp", "linear"}, default="mlp"
         With "linear", `transform` is exactly affine.
-    hidden_layer_sizes : tuple of int, default=(256, 128)
-        The widths of the MLP's ReLU layers.
+    hidden_layer_sizes : tuple of int or "auto", default="auto"
+        The widths of the MLP's ReLU layers. For the block loss, "auto" is (128, 64)
+        with two classes and (192, 96) with more; for the others it is (256, 128).
+    column_maps : bool or "auto", default="auto"
+        Whether each movable column first goes through a learned monotone map, whose
+        flat parts leave the attacker nothing to gain. It needs the MLP, intercepts,
+        the ℓ∞ norm and at most 2,000 features. "auto" then uses maps if there are
+        labels, the loss is "block" or "nt_xent", and `hidden_layer_sizes` is "auto".
     n_components : int or "auto", default="auto"
         The width of the output. "auto" may choose it from the labels.
     epsilon : float or "auto", default="auto"
@@ -55,8 +54,8 @@ class AdversarialContrastiveEncoder(
         By default, an unbounded ℓ∞ ball.
     l1_lambda : float or "auto", default="auto"
         The paper's λ, on the first layer's weights as trained. "auto" is
-        0.4 √(n_features / n_classes) / n_samples for the block loss, else 1e-4, and
-        never over 2 / n_features.
+        0.25 √(n_features / n_classes) / (n_samples + 300) for the block loss, else
+        1e-4, and never over 2 / n_features.
     preprocessor : transformer, default=None
         Cloned, fitted and trained through, so that `epsilon` and `threat` speak of
         raw columns.
@@ -75,16 +74,17 @@ class AdversarialContrastiveEncoder(
         numpy generator that follows `random_state`.
     temperature : float, default=0.3
         Of the "nt_xent" loss.
-    attack_steps : int, default=2
-        Gradient steps of the attack in each update.
-    attack_step_size : float, default=0.75
-        As a share of the budget.
-    attack_start : {"carried", "random"}, default="carried"
-        "carried" starts from the row's perturbation in the last epoch. A table of
-        over 2²⁶ cells starts at random all the same, to save memory.
+    attack_steps : int or "auto", default="auto"
+        Gradient steps of the attack in each update. "auto" is 2, or 1 for the block
+        loss on two classes under ℓ∞, with up to 200 movable columns and no switches.
+    attack_step_size : float or "auto", default="auto"
+        As a share of the budget. "auto" is 1 for a single step, else 0.75.
+    attack_start : {"auto", "clean", "carried", "random"}, default="auto"
+        "clean" starts from the row, and is what "auto" means for the block loss under
+        ℓ∞. Otherwise it means "carried": the row's perturbation in the last epoch. A
+        table of over 2²⁶ cells starts at random instead, to save memory.
     noise : float or "auto", default="auto"
-        Gaussian noise on the anchors, as a share of the budget. "auto" is 0.5 for
-        the block loss, else 0.
+        Gaussian noise on the anchors, as a share of the budget. "auto" is 0.
     standardize : bool, default=True
         Whether to scale the columns internally. It never changes ε's units.
     fit_intercept : bool, default=True
@@ -97,16 +97,21 @@ class AdversarialContrastiveEncoder(
         How many labelled training rows to keep for the gap scorer. They travel in a
         pickle: see `forget_training_rows`.
     max_iter : int or "auto", default="auto"
-        Epochs. "auto" makes about 1,000 updates, in 1 to 100 epochs.
-    batch_size : int, default=128
-        The most rows in an update.
+        Epochs. For the block loss, "auto" makes from 150 updates on 100 rows to 500 on
+        10,000, and half as many again with over two classes. For the others it makes
+        1,000, but stops at 100 epochs. It is never less than one epoch.
+    batch_size : int or "auto", default="auto"
+        The most rows in an update. "auto" is 256 for the block loss if `max_iter` is
+        "auto" too, else 128.
     solver : {"auto", "muon", "adam"}, default="auto"
         "auto" is Muon for the block loss, else Adam.
-    learning_rate : float, default=5e-3
+    learning_rate : float or "auto", default="auto"
         The peak rate. Muon's steps, which have unit norm, are ten times that long.
+        "auto" is 5e-3, or less for a block loss that has enough updates.
     schedule : {"one_cycle", "constant"}, default="one_cycle"
+        An ``LRScheduler`` in `callbacks` takes its place.
     callbacks : list of skorch callbacks, default=None
-        They are copied, and can watch "train_loss".
+        They are copied, and can watch "train_loss". There is no "valid_loss".
     device : str or torch.device, default="cpu"
         Where to train, such as "cuda"; "auto" takes a GPU if there is one. Gradient
         attacks on the model use that GPU too, where it exists. The fitted encoder is
@@ -119,7 +124,8 @@ class AdversarialContrastiveEncoder(
     ----------
     layers_ : list of (weight, bias)
         Affine layers with ReLU between them. The first reads the input, or the
-        preprocessor's output, in its own units.
+        preprocessor's output, in its own units. Column maps are written out as one
+        more such layer in front, so the paper's W₁ is then part of the second.
     normalize_ : bool
         Whether the last layer's output is scaled to unit length.
     components_ : ndarray of shape (n_components_, n_features)
@@ -149,11 +155,15 @@ class AdversarialContrastiveEncoder(
     True
     """
 
+    # Under metadata routing, weights that are meant for the head alone are no error.
+    __metadata_request__fit: ClassVar = {"sample_weight": False}
+
     def __init__(
         self,
         *,
         backbone: str = "mlp",
-        hidden_layer_sizes: tuple[int, ...] = (256, 128),
+        hidden_layer_sizes: tuple[int, ...] | Literal["auto"] = "auto",
+        column_maps: bool | Literal["auto"] = "auto",
         n_components: int | str = "auto",
         epsilon: float | str = "auto",
         threat: ThreatModel | None = None,
@@ -163,9 +173,9 @@ class AdversarialContrastiveEncoder(
         n_negatives: int | None = None,
         positives: Any = "auto",
         temperature: float = 0.3,
-        attack_steps: int = 2,
-        attack_step_size: float = 0.75,
-        attack_start: str = "carried",
+        attack_steps: int | str = "auto",
+        attack_step_size: float | str = "auto",
+        attack_start: str = "auto",
         noise: float | str = "auto",
         standardize: bool = True,
         fit_intercept: bool = True,
@@ -173,9 +183,9 @@ class AdversarialContrastiveEncoder(
         class_weight: Any = None,
         max_reference_rows: int = 10_000,
         max_iter: int | str = "auto",
-        batch_size: int = 128,
+        batch_size: int | str = "auto",
         solver: str = "auto",
-        learning_rate: float = 5e-3,
+        learning_rate: float | str = "auto",
         schedule: str = "one_cycle",
         callbacks: Any = None,
         device: Any = "cpu",
@@ -184,6 +194,7 @@ class AdversarialContrastiveEncoder(
     ) -> None:
         self.backbone = backbone
         self.hidden_layer_sizes = hidden_layer_sizes
+        self.column_maps = column_maps
         self.n_components = n_components
         self.epsilon = epsilon
         self.threat = threat
@@ -212,58 +223,58 @@ class AdversarialContrastiveEncoder(
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Train the encoder.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
-            Numbers without gaps or, with a `preprocessor`, whatever that accepts.
+            Numbers, none missing, or, with a `preprocessor`, whatever that accepts.
         y : array-like of shape (n_samples,), default=None
             Class labels. NaN, None and `unlabeled` mark rows that have none.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Give the classifier that follows the same weights. A row of weight 0 is
+            seen by the `preprocessor` alone.
 
         Returns
         -------
         self
         """
+        # These import torch, which loading a model and predicting do without.
+        from .._training import Recipe, train
+        from .training_set import TrainingSet
+
         recipe = Recipe.from_params(self.get_params(deep=False))
         check_count(self.max_reference_rows, "max_reference_rows", minimum=0)
         seed = draw_seed(self.random_state)
         X = as_container(X)
-        table = self._read(X)
-        # A stand-in hears any complaint about the columns' names before training.
+        data = TrainingSet.read(self, X, y, sample_weight)
+        # Validate feature names before training, without changing `self`.
         validate_data(BaseEstimator(), X, skip_check_array=True)
-        if recipe.positives not in ("auto", "labels") and is_continuous(y):
-            y = None  # a regressor's target, which these positives do not need
-        supervision = Supervision.read(y, table.n_rows, self.unlabeled)
-        preprocessor, features = self._preprocess(table, supervision)
-        adversary = self._adversary(table)
-        sizes = *features.shape, len(supervision.classes)
-        recipe = recipe.resolve(*sizes)
-        recipe.check_size(*sizes)
-        inputs = Inputs(adversary, preprocessor, features, recipe)
-        weights = supervision.class_weights(self.class_weight)
-        attacked = supervision.attacked(adversary)
+        recipe, inputs, labels = data.prepare(recipe, self.class_weight)
+        known = data.supervision
         reference_rows = keep_rows(
-            X, supervision.labeled, supervision.y, self.max_reference_rows, seed
+            data.X, known.labeled, known.y, known.weights, self.max_reference_rows, seed
         )
         # Bad input has cost nothing so far. From here, a fit that stops must not leave
         # the last model behind Pipeline steps that have already been refitted.
         self._forget_fit()
-        embedding, loss_curve = train(
-            recipe, inputs, supervision.labels, weights, attacked, seed
-        )
+        embedding, loss_curve = train(recipe, inputs, labels, seed)
         validate_data(self, X, skip_check_array=True)
         self.loss_curve_ = loss_curve
-        self.preprocessor_ = preprocessor
-        self.epsilon_ = adversary.budget
-        self.labels_seen_ = supervision.classes
+        self.preprocessor_ = data.preprocessor
+        self.epsilon_ = data.adversary.budget
+        self.labels_seen_ = known.classes
         self.loss_, self.positives_ = recipe.loss, recipe.positives
         self.l1_lambda_ = recipe.l1_lambda
         self.n_iter_ = len(self.loss_curve_)
         self.n_components_ = len(embedding.layers[-1][1])
         self.reference_rows_ = reference_rows
-        self.normalize_, self.layers_ = embedding.normalize, embedding.layers
+        self.normalize_ = embedding.normalize
+        self._maps_: ColumnMaps | None = embedding.maps
+        self._layers_ = embedding.layers
         return self
 
     def transform(self, X: Any) -> np.ndarray:
@@ -283,7 +294,16 @@ class AdversarialContrastiveEncoder(
         else:
             validate_data(self, X, reset=False, skip_check_array=True)
             X = check_features(self.preprocessor_.transform(X))
-        return Embedding(self.layers_, self.normalize_)(X)
+        return self._embedding()(X)
+
+    @property
+    def layers_(self) -> list[Layer]:
+        """Affine layers that, with ReLU between them, reproduce `transform`."""
+        return self._embedding().plain_layers()
+
+    @layers_.setter
+    def layers_(self, layers: list[Layer]) -> None:
+        self._layers_, self._maps_ = layers, None
 
     @property
     def components_(self) -> np.ndarray:
@@ -299,12 +319,23 @@ class AdversarialContrastiveEncoder(
         return self.n_components_
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "layers_")
+        return hasattr(self, "_layers_")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+    def _embedding(self) -> Embedding:
+        check_is_fitted(self)
+        return Embedding(self._layers_, self.normalize_, self._maps_)
+
+    def _migrate(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        if version < 2:  # there were no column maps
+            state = {"column_maps": "auto", **state}
+            if "layers_" in state:
+                state |= {"_layers_": state.pop("layers_"), "_maps_": None}
+        return state
 
     def _forget_fit(self) -> None:
         for name in [name for name in vars(self) if name.endswith("_")]:
@@ -312,49 +343,14 @@ class AdversarialContrastiveEncoder(
 
     def _only_layer(self) -> tuple[np.ndarray, np.ndarray]:
         check_is_fitted(self)
-        if len(self.layers_) > 1:
+        if len(self._layers_) > 1:
             raise AttributeError('Only backbone="linear" is affine; see layers_.')
-        return self.layers_[0]
-
-    def _read(self, X: Any) -> Table:
-        if self.preprocessor is not None:
-            return Table(X)
-        try:
-            rows = check_array(
-                X, estimator=self, input_name="X", ensure_min_samples=2, **NUMERIC_ROWS
-            )
-        except ValueError as error:
-            error.add_note(_NUMBERS_ONLY)
-            raise
-        # Categories that are numbers stay categories, as they do in scoring.
-        table = Table(X if has_categories(X) else rows)
-        table.names = list(X.columns) if hasattr(X, "columns") else None
-        return table
-
-    def _adversary(self, table: Table) -> Adversary:
-        if isinstance(self.epsilon, str) and self.epsilon == "auto":
-            adversary = Adversary(
-                self.threat, table, _AUTO_EPSILON, spread(table.cells)[1]
-            )
-        else:
-            check_number(self.epsilon, 'epsilon, unless "auto",')
-            adversary = Adversary(self.threat, table, float(self.epsilon))
-        adversary.check_within_bounds()
-        return adversary
-
-    def _preprocess(self, table: Table, supervision: Supervision) -> tuple[Any, Any]:
-        """Return the fitted preprocessor, if any, and the features to train on."""
-        if self.preprocessor is None:
-            return None, check_features(table.X) if table.levels else table.cells
-        preprocessor = fit_preprocessor(self.preprocessor, table, supervision)
-        features = preprocessor.transform(take_rows(table.X))
-        return preprocessor, check_features(features, min_rows=2)
+        return self._layers_[0]
 
 
 @translate.register(AdversarialContrastiveEncoder)
 def _translate(encoder: AdversarialContrastiveEncoder, columns: Columns) -> Columns:
-    check_is_fitted(encoder)
-    columns = lower(encoder.preprocessor_, columns)
-    for depth, layer in enumerate(encoder.layers_):
-        columns = (columns.through("relu") if depth else columns).affine(*layer)
-    return columns.normalize() if encoder.normalize_ else columns
+    if overridden(encoder, AdversarialContrastiveEncoder, "transform"):
+        refuse(encoder, "it overrides the encoder's transform")
+    embedding = encoder._embedding()
+    return embedding.translate(lower(encoder.preprocessor_, columns))

@@ -1,18 +1,18 @@
 """A first step that remembers the training rows."""
 
 from copy import copy
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
-import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_consistent_length
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._labels import split_labels
-from .._table import as_container, is_frame, take_rows
+from .._table import as_container, is_frame
 from .._translate import Columns, translate
-from .reference import ReferenceRows
+from .reference import keep_rows
 from .saved import Versioned
+from .supervision import read_weights
 
 
 class TrainingRecorder(OneToOneFeatureMixin, TransformerMixin, Versioned):
@@ -32,13 +32,17 @@ class TrainingRecorder(OneToOneFeatureMixin, TransformerMixin, Versioned):
     >>> baseline = make_pipeline(TrainingRecorder(), LogisticRegression())
     """
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Copy the rows and their labels."""
+    # Under metadata routing, weights that are meant for the head alone are no error.
+    __metadata_request__fit: ClassVar = {"sample_weight": False}
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Copy the rows, their labels and their weights."""
         kept = None
         if y is not None:
             labeled, labels = split_labels(y, unlabeled=None)
             check_consistent_length(X, labeled)
-            kept = ReferenceRows(take_rows(X, np.flatnonzero(labeled)), labels.copy())
+            weights = read_weights(sample_weight, len(labeled))
+            kept = keep_rows(X, labeled, labels, weights, len(labeled), seed=0)
         self._check(X, is_frame(X), reset=True)
         self._fitted_on_frame, self.reference_rows_ = is_frame(X), kept
         return self

@@ -8,7 +8,11 @@ from .._table import take_rows
 
 
 class ReferenceRows(NamedTuple):
-    """Labelled rows. In a sample, `weights` says how many rows each stands for."""
+    """Labelled rows.
+
+    `weights` is each row's `sample_weight` times the number of rows that it stands for
+    in a sample, or None if those are all 1.
+    """
 
     X: Any
     y: np.ndarray
@@ -16,14 +20,20 @@ class ReferenceRows(NamedTuple):
 
 
 def keep_rows(
-    X: Any, labeled: np.ndarray, y: np.ndarray, limit: int, seed: int
+    X: Any,
+    labeled: np.ndarray,
+    y: np.ndarray,
+    sample_weight: np.ndarray | None,
+    limit: int,
+    seed: int,
 ) -> ReferenceRows | None:
     """Copy at most `limit` labelled rows, thinning the largest classes first."""
     rows = np.flatnonzero(labeled)
     if not len(rows) or not limit:
         return None
     if len(rows) <= limit:
-        return ReferenceRows(take_rows(X, rows), y.copy())
+        weights = None if sample_weight is None else sample_weight[rows]
+        return ReferenceRows(take_rows(X, rows), y.copy(), weights)
     _, labels, counts = np.unique(y, return_inverse=True, return_counts=True)
     quotas = _quotas(counts, limit)
     rng = np.random.default_rng(seed)
@@ -33,6 +43,8 @@ def keep_rows(
     ]
     kept = np.sort(np.concatenate(draws))
     weights = counts[labels[kept]] / quotas[labels[kept]]
+    if sample_weight is not None:
+        weights *= sample_weight[rows[kept]]
     return ReferenceRows(take_rows(X, rows[kept]), y[kept], weights)
 
 

@@ -1,13 +1,13 @@
 """The state in which an estimator is saved."""
 
+import sys
 from typing import Any
 
-import torch
 from sklearn.base import BaseEstimator
 
 from .packed_frame import PackedFrame
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Versioned(BaseEstimator):
@@ -15,7 +15,8 @@ class Versioned(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**super().__getstate__(), "_format_version": FORMAT_VERSION}
-        if isinstance(state.get("device"), torch.device):
+        torch = sys.modules.get("torch")  # without it, no device can have been made
+        if torch and isinstance(state.get("device"), torch.device):
             state["device"] = str(state["device"])
         if (rows := state.get("reference_rows_")) and hasattr(rows.X, "iloc"):
             state["reference_rows_"] = rows._replace(X=PackedFrame.pack(rows.X))
@@ -31,4 +32,8 @@ class Versioned(BaseEstimator):
             )
         if (rows := state.get("reference_rows_")) and isinstance(rows.X, PackedFrame):
             state["reference_rows_"] = rows._replace(X=rows.X.unpack())
-        super().__setstate__(state)
+        super().__setstate__(self._migrate(state, version))
+
+    def _migrate(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        """Bring a state that was saved in some format up to the present one."""
+        return state

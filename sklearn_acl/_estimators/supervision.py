@@ -1,15 +1,15 @@
-"""What `y` tells the encoder."""
+"""What `y` and `sample_weight` tell the encoder."""
 
 import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_array
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from .._labels import is_marker, split_labels
-from .._threat import Adversary
 
 
 @dataclass(frozen=True)
@@ -18,9 +18,12 @@ class Supervision:
     y: np.ndarray  # the labels of the labelled rows
     classes: np.ndarray
     labels: np.ndarray  # for all rows: positions in `classes`, or -1
+    weights: np.ndarray | None  # for all rows
 
     @classmethod
-    def read(cls, y: Any, n_rows: int, unlabeled: Any) -> "Supervision":
+    def read(
+        cls, y: Any, sample_weight: Any, n_rows: int, unlabeled: Any
+    ) -> "Supervision":
         labeled, y = split_labels([None] * n_rows if y is None else y, unlabeled)
         if len(labeled) != n_rows:
             raise ValueError(f"X has {n_rows} rows, but y has {len(labeled)} labels.")
@@ -29,15 +32,31 @@ class Supervision:
             check_classification_targets(y)
         if unlabeled is None:
             _warn_if_marked(y)
+        return cls._encode(labeled, y, read_weights(sample_weight, n_rows))
+
+    @classmethod
+    def _encode(
+        cls, labeled: np.ndarray, y: np.ndarray, weights: np.ndarray | None
+    ) -> "Supervision":
         classes, positions = np.unique(y, return_inverse=True)
-        labels = np.full(n_rows, -1)
+        labels = np.full(len(labeled), -1)
         labels[labeled] = positions
-        return cls(labeled, y, classes, labels)
+        return cls(labeled, y, classes, labels, weights)
+
+    def without_weightless_rows(self) -> "Supervision":
+        assert self.weights is not None
+        kept = self.weights > 0
+        y = self.y[kept[self.labeled]]
+        return self._encode(self.labeled[kept], y, self.weights[kept])
 
     def class_weights(self, class_weight: Any) -> np.ndarray:
         if not len(self.y):
             return np.ones(0)
         weights = compute_class_weight(class_weight, classes=self.classes, y=self.y)
+        if isinstance(class_weight, str) and self.weights is not None:
+            # "balanced" evens out the weighted classes, as in LogisticRegression.
+            totals = np.bincount(self.labels[self.labeled], self.weights[self.labeled])
+            weights = totals.mean() / totals
         if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
             raise ValueError(
                 "class_weight must be finite, >= 0 and not all 0; got "
@@ -45,14 +64,30 @@ class Supervision:
             )
         return weights
 
-    def attacked(self, adversary: Adversary) -> np.ndarray:
-        """An unlabelled row may be the attacker's, so it is attacked too."""
-        attacked = np.ones(len(self.labels), dtype=bool)
-        if len(self.y):
-            attacked[self.labeled] = adversary.controls(self.classes)[
-                self.labels[self.labeled]
-            ]
-        return attacked
+
+def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    """Return a checked copy, of shape (n_rows,). One number serves every row."""
+    if sample_weight is None:
+        return None
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights = check_array(
+        sample_weight,
+        ensure_2d=False,
+        dtype=np.float64,
+        copy=True,
+        input_name="sample_weight",
+    )
+    if weights.shape != (n_rows,):
+        raise ValueError(
+            f"X has {n_rows} rows, but sample_weight has shape {weights.shape}. Pass "
+            "one weight for each row."
+        )
+    if weights.min() < 0 or not weights.any():
+        raise ValueError(
+            "Each sample_weight must be >= 0, and they cannot all be zero."
+        )
+    return weights
 
 
 def is_continuous(y: Any) -> bool:

@@ -1,5 +1,6 @@
-"""The network that is trained."""
+"""The networks that are trained."""
 
+from collections.abc import Sequence
 from itertools import pairwise, zip_longest
 
 import numpy as np
@@ -7,24 +8,32 @@ import torch
 from torch import Tensor, nn
 
 from .._translate import MIN_NORM
-from .embedding import Layer
+from .._translate.embedding import Layer
 from .recipe import Recipe
 
-_GAIN = 1.5
+_MUON_GAIN = 1.1
 
 
 class Backbone(nn.Module):
-    """Linear layers with ReLU between them, drawn from a private generator."""
+    """Linear layers with ReLU between them, drawn from a private generator.
+
+    Parameters
+    ----------
+    widths : sequence of int
+        Of the input, the hidden layers and the output.
+    front : Module or None
+        What the input goes through first.
+    """
 
     def __init__(
         self,
         recipe: Recipe,
-        n_features: int,
-        n_classes: int,
+        widths: Sequence[int],
         generator: torch.Generator,
+        front: nn.Module | None = None,
     ) -> None:
         super().__init__()
-        gain = _GAIN if recipe.solver == "muon" else 1
+        gain = _MUON_GAIN if recipe.solver == "muon" else 1
 
         def draw(*shape: int, fan_in: int) -> nn.Parameter:
             limit = gain * fan_in**-0.5
@@ -32,22 +41,23 @@ class Backbone(nn.Module):
             values.uniform_(-limit, limit, generator=generator)
             return nn.Parameter(values.to(recipe.device))
 
-        shapes = list(
-            pairwise([n_features, *recipe.hidden_widths, recipe.width(n_classes)])
-        )
+        shapes = list(pairwise(widths))
         self.weights = nn.ParameterList(draw(m, n, fan_in=n) for n, m in shapes)
         self.biases = nn.ParameterList(
             draw(m, fan_in=n) for n, m in shapes if recipe.fit_intercept
         )
-        self.normalize = recipe.is_cosine
+        self.front, self.normalize = front, recipe.is_cosine
         # Indexing a ParameterList costs as much as a small matrix product.
         self._layers = list(zip_longest(self.weights, self.biases))
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.float()
+        x = x.float() if self.front is None else self.front(x.float())
         for depth, (weight, bias) in enumerate(self._layers):
             x = nn.functional.linear(x.relu_() if depth else x, weight, bias)
         return nn.functional.normalize(x, eps=MIN_NORM) if self.normalize else x
+
+    def first_layer_norm(self) -> Tensor:
+        return self._layers[0][0].abs().sum()
 
     def to_numpy(self) -> list[Layer]:
         def export(tensor: Tensor) -> np.ndarray:

@@ -9,16 +9,13 @@ import torch
 from torch import Tensor
 
 from .backbone import Backbone
+from .batches import Batch
 from .contrast import UNUSED, Contrast, choose_negatives
-from .embedding import Layer
-from .recipe import Recipe
 from .schedule import one_cycle
 
-# Smoothed targets keep every row's error from vanishing, which the readout relies on.
-_SMOOTHING = 0.1
-# By the end, a row counts as its probability to this power. Rows that the attacker
-# always wins then stop pulling the boundary away from those that can be saved.
-_GIVE_UP = 0.6
+# Label smoothing keeps every row's error from vanishing, which the readout relies on.
+# The readout of two classes is only a scale, and needs little of it.
+_SMOOTHING_OF_TWO, _SMOOTHING_OF_MANY = 0.02, 0.1
 # How many batches the running class means remember.
 _MEMORY = 100
 
@@ -28,57 +25,44 @@ class BlockLoss:
 
     Parameters
     ----------
-    targets : ndarray of shape (n_rows, n_classes)
-        Each row's class probabilities.
     priors : ndarray of shape (n_classes,)
+        The classes' shares of the anchors.
     means : Tensor of shape (n_classes, width)
         The class means of the untrained embedding.
     """
 
     def __init__(
         self,
-        recipe: Recipe,
-        targets: np.ndarray,
         priors: np.ndarray,
         means: Tensor,
+        n_negatives: int | None,
         generator: torch.Generator,
     ) -> None:
-        self.n_negatives, self.generator = recipe.n_negatives, generator
-        self.targets = torch.as_tensor(targets).to(means)
-        self.log_priors = torch.tensor(np.log(priors)).to(means)
-        self.means = means
+        self.n_negatives, self.generator = n_negatives, generator
+        self.log_priors, self.means = torch.tensor(np.log(priors)).to(means), means
+        self.smoothing = _SMOOTHING_OF_TWO if len(priors) == 2 else _SMOOTHING_OF_MANY
+        self._classes = torch.arange(len(priors), device=means.device)
 
-    def contrast(self, backbone: Backbone, rows: np.ndarray) -> Contrast:
-        offsets, targets = self.log_priors, self.targets[torch.as_tensor(rows)]
+    def contrast(self, backbone: Backbone, batch: Batch) -> Contrast:
+        offsets, own = self.log_priors, batch.classes[:, None] == self._classes
         if self.n_negatives is not None:
-            own = targets == targets.amax(dim=1, keepdim=True)
             used = own | choose_negatives(~own, self.n_negatives, self.generator)
-            offsets, targets = offsets + UNUSED * (~used).to(offsets), targets * used
-        return Contrast(self._keys(), offsets, targets)
+            offsets = offsets + UNUSED * (~used).to(offsets)
+        return Contrast(self.keys(), offsets, own.to(offsets))
 
     def __call__(self, contrast: Contrast, anchors: Tensor, progress: float) -> Tensor:
-        log_proba = contrast.scores(anchors).log_softmax(dim=1)
-        with torch.no_grad():
-            used = (contrast.offsets > UNUSED / 2).to(anchors)
-            uniform = used / used.sum(dim=-1, keepdim=True)
-            smoothed = contrast.targets.lerp(uniform, _SMOOTHING)
-            hit = (log_proba.exp() * contrast.targets).sum(dim=1, keepdim=True)
-            weighted = smoothed * hit ** (_GIVE_UP * progress)
-            self._update_means(contrast.targets, anchors, one_cycle(progress))
-        return -(log_proba * weighted).sum(dim=1)
+        used = (contrast.offsets > UNUSED / 2).to(anchors)
+        uniform = used / used.sum(dim=-1, keepdim=True)
+        smoothed = contrast.targets.lerp(uniform, self.smoothing)
+        self._update_means(contrast.targets, anchors.detach(), one_cycle(progress))
+        return -(contrast.scores(anchors).log_softmax(dim=1) * smoothed).sum(dim=1)
 
-    def class_rule(self) -> Layer:
-        """Return the map from an embedding to the logits that it was trained for."""
-        return (
-            self._keys().cpu().double().numpy(),
-            self.log_priors.cpu().double().numpy(),
-        )
-
-    def _keys(self) -> Tensor:
+    def keys(self) -> Tensor:
+        """Return the weights, of shape (n_classes, width), that give the logits."""
         return torch.nn.functional.normalize(self.means - self.means.mean(dim=0))
 
-    def _update_means(self, targets: Tensor, anchors: Tensor, pace: float) -> None:
+    def _update_means(self, targets: Tensor, anchors: Tensor, rate: float) -> None:
         """The means settle as the learning rate falls, so the network can keep up."""
-        inertia = _MEMORY * len(targets) / (targets.shape[1] * pace)
+        inertia = _MEMORY * len(targets) / (targets.shape[1] * rate)
         total = torch.addmm(self.means, targets.T, anchors, beta=inertia)
         self.means = total / (targets.sum(dim=0)[:, None] + inertia)

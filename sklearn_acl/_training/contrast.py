@@ -1,7 +1,6 @@
 """What every contrastive loss shares: anchors scored against fixed keys."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -20,7 +19,7 @@ class Contrast:
 
     keys: Tensor  # (n_keys, width)
     offsets: Tensor  # broadcasts to (n_anchors, n_keys)
-    targets: Tensor  # (n_anchors, n_keys): each anchor's positives, summing to 1
+    targets: Tensor  # (n_anchors, n_keys): 1 for each anchor's positive, else 0
     hinge: bool = False
 
     def scores(self, anchors: Tensor) -> Tensor:
@@ -35,21 +34,12 @@ class Contrast:
     def violation(self, anchors: Tensor) -> Tensor:
         """What the attacker raises: the loss rises with it, but it never goes flat."""
         scores = self.scores(anchors)
-        negatives = scores + self._hide_positive
+        negatives = scores.add(self.targets, alpha=UNUSED)
         rival = negatives.amax(dim=1) if self.hinge else negatives.logsumexp(dim=1)
-        return rival - (scores * self._positive).sum(dim=1)
+        return rival - (scores * self.targets).sum(dim=1)
 
     def detach(self) -> "Contrast":
         return replace(self, keys=self.keys.detach())
-
-    @cached_property
-    def _positive(self) -> Tensor:
-        likeliest = self.targets.argmax(dim=1, keepdim=True)
-        return torch.zeros_like(self.targets).scatter_(1, likeliest, 1.0)
-
-    @cached_property
-    def _hide_positive(self) -> Tensor:
-        return UNUSED * self._positive
 
 
 def choose_negatives(

@@ -4,99 +4,149 @@ import warnings
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from .._devices import plain_autograd
+from .._translate.embedding import Embedding, Layer
 from .backbone import Backbone
+from .batches import Batches
 from .block_loss import BlockLoss
-from .embedding import Embedding
+from .column_maps import LearnedMaps
 from .inputs import Inputs
+from .knots import place_knots
 from .net import optimize
 from .objective import Objective
 from .pair_loss import PairLoss
 from .positives import make_positives
+from .probe import FrozenEmbedding
 from .readout import class_readout
 from .recipe import Recipe
+from .sampling import ClassSampler, Labels, Shuffler, balance
 from .targets import class_targets
 
 _ROWS_PER_MEAN = 256
+# The most that the teacher contributes to a labelled row's target, on a noisy table.
+_TEACHER_SHARE = 0.9
 
 
 def train(
-    recipe: Recipe,
-    inputs: Inputs,
-    labels: np.ndarray,
-    class_weights: np.ndarray,
-    attacked: np.ndarray,
-    seed: int,
+    recipe: Recipe, inputs: Inputs, labels: Labels, seed: int
 ) -> tuple[Embedding, list[float]]:
-    """Return the trained encoder, in the features' own units, and its loss curve.
-
-    `labels` are positions in `class_weights`, or -1 for an unlabelled row.
-    """
-    generator = torch.Generator().manual_seed(seed)
-    targets, weights = None, np.ones(inputs.n_rows)
-    if recipe.positives == "labels":
-        targets = class_targets(inputs, labels, seed, recipe.verbose)
-        weights = targets @ class_weights
+    """Return the trained encoder, in the features' own units, and its loss curve."""
     with plain_autograd(recipe.device):
-        backbone = Backbone(recipe, inputs.n_features, len(class_weights), generator)
-        loss: BlockLoss | PairLoss
-        if recipe.contrasts_classes and targets is not None:
-            loss = _block_loss(
-                recipe, inputs, targets, class_weights, backbone, generator
-            )
+        trainer = _Trainer(recipe, inputs, labels, seed)
+        backbone, rule = trainer.backbone(), None
+        if recipe.contrasts_classes:
+            rule, loss_curve = trainer.fit_classes(recipe, backbone, "Training")
         else:
-            loss = _pair_loss(recipe, inputs, targets, seed, generator)
-        objective = Objective(
-            recipe, inputs, loss, attacked, weights / weights.mean(), generator
-        )
-        loss_curve = optimize(backbone, objective, recipe, generator)
-    first, *rest = backbone.to_numpy()
-    normalize = recipe.is_cosine and recipe.backbone == "mlp"
-    embedding = Embedding([inputs.fold_into(first), *rest], normalize)
-    embedded = embedding(inputs.features)
-    _check_result(embedded)
-    if isinstance(loss, BlockLoss):
-        width = None if recipe.n_components == "auto" else recipe.n_components
-        known = labels >= 0 if labels.min() < 0 else slice(None)  # a view, if it can be
-        weight, bias = class_readout(
-            embedded[known], labels[known], class_weights, loss.class_rule(), width
-        )
-        embedding = embedding.with_readout((weight, bias * recipe.fit_intercept))
-    return embedding, loss_curve
+            loss_curve = trainer.fit_pairs(backbone)
+        embedding = _export(recipe, inputs, backbone)
+        embedded = embedding(inputs.features)
+        _check_result(embedded)
+        if not recipe.reads_out:
+            return embedding, loss_curve
+        if rule is None:
+            rule = trainer.fit_probe(backbone, embedded)
+    weight, bias = _readout(recipe, embedded, labels, rule)
+    return embedding.with_readout((weight, bias * recipe.fit_intercept)), loss_curve
 
 
-def _block_loss(
-    recipe: Recipe,
-    inputs: Inputs,
-    targets: np.ndarray,
-    class_weights: np.ndarray,
-    backbone: Backbone,
-    generator: torch.Generator,
-) -> BlockLoss:
-    mass = (targets.sum(axis=0) * class_weights).clip(min=1e-6)
-    means = []
-    with torch.no_grad():
-        for column in targets.T:
-            rows = np.argsort(-column, kind="stable")[:_ROWS_PER_MEAN]
-            embedded = backbone(
-                torch.as_tensor(inputs.clean(rows), device=recipe.device)
+class _Trainer:
+    """The stages of one fit, which share its rows, targets and random numbers."""
+
+    def __init__(
+        self, recipe: Recipe, inputs: Inputs, labels: Labels, seed: int
+    ) -> None:
+        self.recipe, self.inputs, self.labels, self.seed = recipe, inputs, labels, seed
+        self.generator = torch.Generator().manual_seed(seed)
+        if recipe.uses_labels:
+            self.targets = class_targets(
+                inputs,
+                labels.codes,
+                seed,
+                recipe.verbose,
+                labels.sample_weight,
+                teacher_share=_TEACHER_SHARE * recipe.reads_out,
             )
+
+    def backbone(self) -> Backbone:
+        recipe, inputs, maps = self.recipe, self.inputs, None
+        if recipe.column_maps and (
+            segments := place_knots(inputs, self.labels.attacked, self.seed)
+        ):
+            maps = LearnedMaps(segments, inputs.n_features, recipe.device)
+        widths = inputs.n_features, *recipe.hidden_widths, recipe.width
+        return Backbone(recipe, widths, self.generator, maps)
+
+    def fit_classes(
+        self, recipe: Recipe, backbone: Backbone, title: str
+    ) -> tuple[Layer, list[float]]:
+        """Minimise the block loss. Return the map to logits, and the loss curve."""
+        sampler = ClassSampler(self.labels, self.targets, self.seed)
+        means = self._class_means(backbone)
+        loss = BlockLoss(
+            sampler.drawn_priors, means, recipe.n_negatives, self.generator
+        )
+        batches = Batches(recipe, self.inputs, sampler, None, self.seed)
+        objective = Objective(batches, loss, self.generator)
+        loss_curve = optimize(backbone, objective, batches, title)
+        # The table's own priors undo the oversampling of rare classes.
+        return (loss.keys().cpu().double().numpy(), np.log(sampler.priors)), loss_curve
+
+    def fit_pairs(self, backbone: Backbone) -> list[float]:
+        """Minimise a pairwise loss, and return the loss curve."""
+        recipe, codes, classes = self.recipe, self.labels.codes, None
+        if recipe.positives == "labels":
+            boost = self.targets.mean(axis=0) ** -balance(recipe.n_classes)
+            classes = np.where(codes < 0, (self.targets * boost).argmax(axis=1), codes)
+        sampler = Shuffler(self.labels, classes, self.generator)
+        positives = make_positives(recipe, self.inputs, classes, self.seed)
+        batches = Batches(recipe, self.inputs, sampler, positives, self.seed)
+        objective = Objective(batches, PairLoss(recipe, self.generator), self.generator)
+        return optimize(backbone, objective, batches, "Training")
+
+    def fit_probe(self, backbone: Backbone, embedded: np.ndarray) -> Layer:
+        """Fit a linear map from the embedding to logits, on attacked rows."""
+        recipe = self.recipe.for_probe(self.inputs.n_rows)
+        frozen = FrozenEmbedding(backbone, embedded, recipe.device)
+        widths = embedded.shape[1], recipe.width
+        probe = Backbone(recipe, widths, self.generator, frozen)
+        (keys, offsets), _ = self.fit_classes(recipe, probe, "Fitting the readout")
+        weight, bias = frozen.fold_into(*probe.to_numpy())
+        return keys @ weight, keys @ bias + offsets
+
+    @torch.no_grad()
+    def _class_means(self, backbone: nn.Module) -> Tensor:
+        means = []
+        for column in self.targets.T:
+            rows = np.argsort(-column, kind="stable")[:_ROWS_PER_MEAN]
+            features = self.inputs.clean(rows).astype(np.float32)
+            embedded = backbone(torch.as_tensor(features, device=self.recipe.device))
             shares = torch.as_tensor(column[rows]).to(embedded)
             means.append(shares @ embedded / shares.sum())
-    return BlockLoss(recipe, targets, mass / mass.sum(), torch.stack(means), generator)
+        return torch.stack(means)
 
 
-def _pair_loss(
-    recipe: Recipe,
-    inputs: Inputs,
-    targets: np.ndarray | None,
-    seed: int,
-    generator: torch.Generator,
-) -> PairLoss:
-    labels = None if targets is None else targets.argmax(axis=1)
-    positives = make_positives(recipe, inputs, labels, seed)
-    return PairLoss(recipe, positives, labels, generator)
+def _export(recipe: Recipe, inputs: Inputs, backbone: Backbone) -> Embedding:
+    """Return the network as numpy layers that read features in their own units."""
+    (weight, bias), *rest = backbone.to_numpy()
+    mean, scale, maps = inputs.mean.copy(), inputs.scale.copy(), None
+    if isinstance(backbone.front, LearnedMaps):
+        maps = backbone.front.to_numpy(mean, scale)
+        mean[maps[0]], scale[maps[0]] = 0, 1  # the maps standardise their columns
+    first = weight / scale, bias - (weight / scale) @ mean
+    normalize = recipe.is_cosine and recipe.backbone == "mlp" and not recipe.reads_out
+    return Embedding([first, *rest], normalize, maps)
+
+
+def _readout(
+    recipe: Recipe, embedded: np.ndarray, labels: Labels, rule: Layer
+) -> Layer:
+    """Return the readout for a head that is fitted on the labelled rows."""
+    known = labels.codes >= 0 if labels.codes.min() < 0 else slice(None)  # a view
+    codes = labels.codes[known]
+    weights = labels.sample_weight[known] * labels.class_weight[codes]
+    return class_readout(embedded[known], codes, weights, rule, recipe.n_outputs)
 
 
 def _check_result(embedded: np.ndarray) -> None:

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from .._devices import plain_autograd
 from .._exceptions import UnsupportedError
 from .._memory import check_fits, read_floats
 from .._solvers import TOLERANCE, LocalNetwork, Region, check_network
 from .._table import extremes, to_dense
 from .._threat import Adversary
 from .._translate import Columns, agree, lower
-from .embedding import Layer
 from .recipe import Recipe
 from .spread import spread
 
@@ -47,7 +47,8 @@ class Inputs:
                 "encoder."
             ) from error
         if preprocessor is not None:
-            self._check(columns)
+            with plain_autograd():
+                self._check(columns)
         self.mean, self.scale = np.zeros(self.n_features), np.ones(self.n_features)
         if recipe.standardize:
             mean, deviation = spread(features)
@@ -64,11 +65,11 @@ class Inputs:
         )
 
     def clean(self, rows: np.ndarray) -> np.ndarray:
-        return self._standardize(self.features[rows])
+        return self.standardize(self.features[rows])
 
     def of(self, X: Any) -> np.ndarray:
-        """Take other raw rows along the same road."""
-        return self._standardize(
+        """Preprocess and standardise other raw rows."""
+        return self.standardize(
             X if self.preprocessor is None else self.preprocessor.transform(X)
         )
 
@@ -88,41 +89,29 @@ class Inputs:
         self,
         rows: np.ndarray,
         attacked: np.ndarray,
-        noise: float,
-        generator: torch.Generator,
-        device: Any,
+        device: torch.device,
+        noise: np.ndarray | None = None,
     ) -> tuple[LocalNetwork, Region]:
-        """Return a batch's features as a function of its legal perturbations."""
-        coordinates = self.adversary.coordinates(rows)
-        if noise and self.adversary.moves_anything:
-            self._jitter(
-                coordinates[:, : self.adversary.table.n_columns], noise, generator
-            )
-        response = LocalNetwork.around(
-            self._front, coordinates, self.adversary.unit, torch.float32, device
-        )
-        return response, Region.around(
-            self.adversary, coordinates, attacked, torch.float32, device
-        )
+        """Return rows' features as a function of their legal perturbations.
 
-    def fold_into(self, layer: Layer) -> Layer:
-        """Rewrite a first layer so that it reads features as they are."""
-        weight = layer[0] / self.scale
-        return weight, layer[1] - weight @ self.mean
-
-    def _jitter(
-        self, cells: np.ndarray, noise: float, generator: torch.Generator
-    ) -> None:
-        """Add Gaussian noise in place, of a norm of about `noise` budgets."""
-        budget = self.adversary.budget
-        size = noise * max(int(np.count_nonzero(budget)), 1) ** (
-            -1 / self.adversary.threat.norm
+        `noise`, of shape (n_rows, n_columns), is added to the rows first. It counts
+        budgets, under the threat's norm.
+        """
+        adversary, coordinates = self.adversary, self.adversary.coordinates(rows)
+        if noise is not None:
+            cells, budget = coordinates[:, : noise.shape[1]], adversary.budget
+            n_movable = max(int(np.count_nonzero(budget)), 1)
+            cells += noise * (budget * n_movable ** (-1 / adversary.threat.norm))
+            cells.clip(*self._limits, out=cells)
+        features = LocalNetwork.around(
+            self._front, coordinates, adversary.unit, torch.float32, device
         )
-        draws = torch.randn(cells.shape, generator=generator, dtype=torch.float32)
-        cells += draws.numpy() * (size * budget)
-        cells.clip(*self._limits, out=cells)
+        region = Region.around(adversary, coordinates, attacked, torch.float32, device)
+        if not self._front.is_linear:  # a flat step would stop the attack
+            features = features.with_secants(*region.hull())
+        return features, region
 
-    def _standardize(self, features: Any) -> np.ndarray:
+    def standardize(self, features: Any) -> np.ndarray:
         return (to_dense(features) - self.mean) / self.scale
 
     def _check(self, columns: Columns) -> None:

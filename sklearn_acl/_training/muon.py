@@ -15,38 +15,58 @@ _MOMENTUM = 0.9
 _DECAY_PER_RATE = 0.04
 _NEWTON_SCHULZ_STEPS = 4
 _QUINTIC = 3.4445, -4.775, 2.0315
+# A dead unit's momentum would decay into denormal numbers, which many CPUs are slow at.
+_NEGLIGIBLE = 1e-12
+_SQUARES_MEMORY = 50  # updates
 
 
 def orthogonalize(matrix: Tensor) -> Tensor:
     """Push every singular value towards 1 with an odd polynomial, a few times."""
     if matrix.ndim == 2 and matrix.shape[0] > matrix.shape[1]:
         return orthogonalize(matrix.T).T
-    matrix = matrix / (torch.linalg.vector_norm(matrix) + 1e-12)
+    matrix = matrix / torch.linalg.vector_norm(matrix).clamp_min(_NEGLIGIBLE)
     linear, cubic, quintic = _QUINTIC
     for _ in range(_NEWTON_SCHULZ_STEPS if matrix.ndim == 2 else 0):
-        gram = matrix @ matrix.T
+        gram = torch.mm(matrix, matrix.T)
         factor = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
         matrix = torch.addmm(matrix, factor, matrix, beta=linear)
     return matrix
 
 
 class Muon(torch.optim.Optimizer):
+    """A group with ``elementwise=True`` takes Adam's steps, without weight decay."""
+
     def __init__(self, params: Iterable[Any], lr: float) -> None:
-        super().__init__(params, {"lr": lr})
+        super().__init__(params, {"lr": lr, "elementwise": False})
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None if closure is None else closure()
         with torch.no_grad():
             for group in self.param_groups:
+                update = self._adam if group["elementwise"] else self._muon
                 for weight in group["params"]:
-                    self._update(weight, _RATE_PER_ADAM_RATE * group["lr"])
+                    if weight.grad is not None:  # else a callback has frozen it
+                        update(weight, weight.grad, group["lr"])
         return loss
 
-    def _update(self, weight: Tensor, rate: float) -> None:
-        gradient, state = weight.grad, self.state[weight]
-        if gradient is None:  # a callback has frozen it
-            return
-        state["velocity"] = gradient.add(state.get("velocity", 0), alpha=_MOMENTUM)
-        direction = orthogonalize(gradient.add(state["velocity"], alpha=_MOMENTUM))
+    def _muon(self, weight: Tensor, gradient: Tensor, rate: float) -> None:
+        velocity = self._velocity(weight, gradient)
+        direction = orthogonalize(gradient.add(velocity, alpha=_MOMENTUM))
+        rate *= _RATE_PER_ADAM_RATE
         fan_out = max(1, weight.shape[0] / weight.shape[-1]) ** 0.5
         weight.mul_(1 - _DECAY_PER_RATE * rate).sub_(direction, alpha=rate * fan_out)
+
+    def _adam(self, weight: Tensor, gradient: Tensor, rate: float) -> None:
+        velocity, state = self._velocity(weight, gradient), self.state[weight]
+        state["step"] = state.get("step", 0) + 1
+        squares = gradient.square()
+        share = 1 / min(state["step"], _SQUARES_MEMORY)
+        state["squares"] = state.get("squares", squares).lerp(squares, share)
+        sizes = state["squares"].sqrt().clamp_min_(_NEGLIGIBLE)
+        weight.addcdiv_(velocity, sizes, value=-rate * (1 - _MOMENTUM))
+
+    def _velocity(self, weight: Tensor, gradient: Tensor) -> Tensor:
+        state = self.state[weight]
+        velocity = gradient.add(state.get("velocity", 0), alpha=_MOMENTUM)
+        state["velocity"] = velocity.hardshrink(_NEGLIGIBLE)
+        return state["velocity"]

@@ -1,6 +1,6 @@
-"""The private skorch net. skorch owns the epochs, optimiser, schedule and history."""
+"""The private skorch net. skorch owns the epochs, optimiser, callbacks and history."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
 from typing import Any
@@ -8,48 +8,59 @@ from typing import Any
 import numpy as np
 import torch
 from skorch import NeuralNet
-from skorch.callbacks import Callback, EarlyStopping, LRScheduler
-from torch import Tensor
+from skorch.callbacks import Callback, EarlyStopping, EpochTimer, LRScheduler
 
 from .._progress import Progress, progress_bar
 from .backbone import Backbone
+from .batches import Batch, Batches
+from .column_maps import LearnedMaps
 from .muon import Muon
 from .objective import Objective
-from .recipe import Recipe
 from .schedule import one_cycle, progress_at
 
 _SOLVERS = {"muon": Muon, "adam": partial(torch.optim.Adam, fused=True)}
 
 
-class RowBatches:
-    """Shuffled row numbers. It is a class because skorch builds it once per fit."""
-
-    def __init__(
-        self, dataset: Any, batch_size: int, n_batches: int, generator: torch.Generator
-    ) -> None:
-        self.n_rows, self.n_batches, self.generator = len(dataset), n_batches, generator
-
-    def __len__(self) -> int:
-        return self.n_batches
-
-    def __iter__(self) -> Iterator[Tensor]:
-        order = torch.randperm(self.n_rows, generator=self.generator)
-        return iter(order.tensor_split(self.n_batches))
-
-
 class ContrastiveNet(NeuralNet):
-    """Its batches are row numbers, and its criterion is the whole `Objective`."""
+    """Its criterion is the whole `Objective`. Callbacks see a batch's row numbers."""
 
-    def train_step_single(self, batch: Tensor, **fit_params: Any) -> dict[str, Any]:
+    def __init__(self, *args: Any, watched: bool, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.watched = watched  # whether a callback may read each update's loss
+        self.lowest_loss = np.inf
+
+    def get_default_callbacks(self) -> list[tuple[str, Callback]]:
+        return [("epoch_timer", EpochTimer())]
+
+    def train_step_single(self, batch: Batch, **fit_params: Any) -> dict[str, Any]:
         loss = self.criterion_(self.module_, batch)
-        if not loss.isfinite():
-            raise ValueError(
-                f"Training diverged in epoch {len(self.history)}: the loss is "
-                f"{loss.item()}. Lower learning_rate or, with standardize=False, "
-                "scale X."
-            )
         loss.backward()
-        return {"loss": loss, "y_pred": None}
+        return {"loss": loss.detach(), "y_pred": None}
+
+    def run_single_epoch(
+        self,
+        iterator: Batches | None,
+        training: bool,
+        prefix: str,
+        step_fn: Callable[[Batch], dict[str, Any]],
+        **fit_params: Any,
+    ) -> None:
+        """Read the losses once an epoch. skorch's own loop waits for each of them."""
+        if iterator is None:  # there are no validation rows
+            return
+        losses, front = [], self.module_.front
+        for batch in iterator:
+            self.notify("on_batch_begin", batch=batch.rows, training=True)
+            step = step_fn(batch)
+            if isinstance(front, LearnedMaps):
+                front.project()
+            losses.append(step["loss"])
+            if self.watched:
+                self.history.record_batch("train_loss", step["loss"].item())
+                self.history.record_batch("train_batch_size", len(batch.rows))
+            self.notify("on_batch_end", batch=batch.rows, training=True, **step)
+        self.history.record("train_batch_count", len(losses))
+        self._record_loss(sum(torch.stack(losses).tolist()) / len(losses))
 
     def fit_loop(self, *args: Any, **kwargs: Any) -> "ContrastiveNet":
         """skorch swallows Ctrl-C, and a search would then score a half-trained net."""
@@ -63,6 +74,16 @@ class ContrastiveNet(NeuralNet):
                 for _, callback in self.callbacks_
             )
             raise
+
+    def _record_loss(self, loss: float) -> None:
+        if not np.isfinite(loss):
+            raise ValueError(
+                f"Training diverged in epoch {len(self.history)}: the loss is {loss}. "
+                "Lower learning_rate or, with standardize=False, scale X."
+            )
+        self.history.record("train_loss", loss)
+        self.history.record("train_loss_best", loss < self.lowest_loss)
+        self.lowest_loss = min(self.lowest_loss, loss)
 
 
 class ShowUpdates(Callback):
@@ -81,33 +102,33 @@ def _rate(update: int, n_updates: int) -> float:
 
 
 def optimize(
-    backbone: Backbone, objective: Objective, recipe: Recipe, generator: torch.Generator
+    backbone: Backbone, objective: Objective, batches: Batches, title: str
 ) -> list[float]:
     """Train the backbone in place, and return the mean loss of each epoch."""
-    n_rows = objective.inputs.n_rows
-    n_batches = recipe.n_batches(n_rows)
+    recipe = batches.recipe
     callbacks = list(deepcopy(recipe.callbacks or []))
-    if recipe.schedule == "one_cycle":
+    has_scheduler = any(isinstance(c, LRScheduler) for c in recipe.bare_callbacks)
+    if recipe.schedule == "one_cycle" and not has_scheduler:
         rate = partial(_rate, n_updates=objective.n_updates)
         scheduler = LRScheduler(
             "LambdaLR", step_every="batch", event_name=None, lr_lambda=rate
         )
         callbacks.append(("one_cycle", scheduler))
-    with progress_bar("Training", objective.n_updates, recipe.verbose) as progress:
+    with progress_bar(title, objective.n_updates, recipe.verbose) as progress:
         net = ContrastiveNet(
             backbone,
+            watched=bool(recipe.callbacks or recipe.verbose),
             criterion=objective,
             optimizer=_SOLVERS[recipe.solver],
+            optimizer__param_groups=[("front.slopes", {"elementwise": True})],
             lr=recipe.learning_rate,
             max_epochs=recipe.max_iter,
-            iterator_train=RowBatches,
-            iterator_train__n_batches=n_batches,
-            iterator_train__generator=generator,
+            iterator_train=lambda *_, **__: batches,
             train_split=None,
-            callbacks=[*callbacks, ShowUpdates(progress)],
+            callbacks=callbacks + [ShowUpdates(progress)] * bool(recipe.verbose),
             device=recipe.device,
             verbose=0,
-        ).fit(np.arange(n_rows))
+        ).fit(np.arange(batches.inputs.n_rows))
     if getattr(net, "interrupted_", False):
         raise KeyboardInterrupt
     return net.history[:, "train_loss"]

@@ -3,91 +3,74 @@
 from collections.abc import Callable
 from itertools import count
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._solvers import Best, FixedStepSize, LocalNetwork, Region, ascend
+from .._solvers import Best, FixedStepSize, Region, ascend
 from .backbone import Backbone
+from .batches import Batch, Batches
 from .block_loss import BlockLoss
 from .contrast import Contrast
-from .inputs import Inputs
 from .pair_loss import PairLoss
-from .recipe import Recipe
 from .schedule import progress_at
 
 _MAX_CARRIED_CELLS = 2**26  # a quarter of a gigabyte; larger tables start at random
 
 
 class Objective(nn.Module):
-    """mean of max over δ of loss(f(x + δ)), plus λ‖W₁‖₁.
-
-    Parameters
-    ----------
-    attacked : ndarray of bool, shape (n_rows,)
-        The rows that the attacker controls.
-    weights : ndarray of shape (n_rows,)
-        Each row's share of the loss, with a mean of 1.
-    """
+    """mean of max over δ of loss(f(x + δ)), plus λ‖W₁‖₁."""
 
     def __init__(
-        self,
-        recipe: Recipe,
-        inputs: Inputs,
-        loss: BlockLoss | PairLoss,
-        attacked: np.ndarray,
-        weights: np.ndarray,
-        generator: torch.Generator,
+        self, batches: Batches, loss: BlockLoss | PairLoss, generator: torch.Generator
     ) -> None:
         super().__init__()
-        self.recipe, self.inputs, self.loss = recipe, inputs, loss
-        self.attacked, self.generator = attacked, generator
-        self.weights = torch.tensor(weights, dtype=torch.float32, device=recipe.device)
-        self.n_updates = recipe.max_iter * recipe.n_batches(inputs.n_rows)
-        self._updates = count()
-        # A switch, or any move where only some classes move, can give the label away.
-        # The network then learns to spot the attack, and fails on clean rows, unless
-        # it is shown the hardest point met, which may be the clean row itself.
-        self._may_leak = not attacked.all() or bool(
-            len(inputs.adversary.categories.switchable())
+        self.recipe = recipe = batches.recipe
+        self.loss, self.generator = loss, generator
+        self.n_updates, self._updates = recipe.max_iter * len(batches), count()
+        adversary, n_rows = batches.inputs.adversary, batches.inputs.n_rows
+        self._moves = adversary.moves_anything
+        self._attacks_all = batches.sampler.attacks_all
+        # If categories switch, or only some classes move, the network can learn to
+        # detect the perturbation (label leaking), and then fails on clean rows. So it
+        # is shown the hardest point met, which may be the clean row itself.
+        self._may_leak = not self._attacks_all or bool(
+            len(adversary.categories.switchable())
         )
-        shape = inputs.n_rows, len(inputs.adversary.unit)
-        carries = (
-            recipe.attack_start == "carried" and np.prod(shape) <= _MAX_CARRIED_CELLS
-        )
-        self.carried = self.weights.new_zeros(shape) if carries else None
+        self.carried, width = None, len(adversary.unit)
+        if recipe.attack_start == "carried" and n_rows * width <= _MAX_CARRIED_CELLS:
+            # Row 0 stays zero, for the draws that carry nothing.
+            self.carried = torch.zeros(
+                n_rows + 1, width, dtype=torch.float32, device=recipe.device
+            )
 
-    def forward(self, backbone: Backbone, batch: Tensor) -> Tensor:
-        recipe, rows = self.recipe, batch.numpy()
-        contrast = self.loss.contrast(backbone, rows)
-        features, region = self.inputs.attackable(
-            rows, self.attacked[rows], recipe.noise, self.generator, recipe.device
-        )
-        delta = self._attack(backbone, contrast.detach(), features, region, batch)
+    def forward(self, backbone: Backbone, batch: Batch) -> Tensor:
+        contrast = self.loss.contrast(backbone, batch)
+        delta = self._attack(backbone, contrast.detach(), batch)
         progress = progress_at(next(self._updates), self.n_updates)
-        losses = self.loss(contrast, backbone(features(delta)), progress)
-        penalty = recipe.l1_lambda * backbone.weights[0].abs().sum()
-        return (losses * self.weights[batch]).mean() + penalty
+        losses = self.loss(contrast, backbone(batch.features(delta)), progress)
+        penalty = self.recipe.l1_lambda * backbone.first_layer_norm()
+        return (losses * batch.weights).mean() + penalty
 
-    def _attack(
-        self,
-        backbone: Backbone,
-        contrast: Contrast,
-        features: LocalNetwork,
-        region: Region,
-        batch: Tensor,
-    ) -> Tensor:
-        if not self.inputs.adversary.moves_anything:
+    def _attack(self, backbone: Backbone, contrast: Contrast, batch: Batch) -> Tensor:
+        region = batch.region
+        if not self._moves:
             return region.zeros()
+
+        def allowed(delta: Tensor) -> Tensor:
+            return delta if self._attacks_all else delta * batch.attacked[:, None]
+
+        def loss(delta: Tensor) -> Tensor:
+            return contrast.violation(backbone(batch.features(allowed(delta))))
+
         if self.carried is None:
-            start = region.sample(self.generator)
-        else:  # fresh noise may have brought the row nearer to a bound
-            start = region.project(self.carried[batch])
-        delta = self._ascend(
-            lambda delta: contrast.violation(backbone(features(delta))), region, start
-        )
-        if self.carried is not None:
-            self.carried[batch] = delta
+            is_clean = self.recipe.attack_start == "clean"
+            start = region.zeros() if is_clean else region.sample(self.generator)
+            return allowed(self._ascend(loss, region, start))
+        slots = (batch.rows + 1) * batch.carries
+        # Fresh noise may have brought the row nearer to a bound.
+        start = region.project(self.carried.index_select(0, slots))
+        delta = allowed(self._ascend(loss, region, start))
+        self.carried.index_copy_(0, slots, delta)[0].zero_()
         return delta
 
     def _ascend(

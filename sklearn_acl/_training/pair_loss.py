@@ -1,12 +1,11 @@
 """The paper's losses, which compare an anchor with one positive and k negatives."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from .backbone import Backbone
+from .batches import Batch
 from .contrast import UNUSED, Contrast, choose_negatives
-from .positives import Positives
 from .recipe import Recipe
 
 
@@ -17,25 +16,16 @@ class PairLoss:
     only be lowered by collapsing.
     """
 
-    def __init__(
-        self,
-        recipe: Recipe,
-        positives: Positives,
-        labels: np.ndarray | None,
-        generator: torch.Generator,
-    ) -> None:
-        self.recipe, self.positives, self.generator = recipe, positives, generator
-        self.labels = labels
+    def __init__(self, recipe: Recipe, generator: torch.Generator) -> None:
+        self.recipe, self.generator = recipe, generator
 
-    def contrast(self, backbone: Backbone, rows: np.ndarray) -> Contrast:
-        device = self.recipe.device
-        keys = backbone(torch.as_tensor(self.positives(rows), device=device))
+    def contrast(self, backbone: Backbone, batch: Batch) -> Contrast:
+        keys = backbone(batch.positives)
         if self.recipe.is_cosine:
             keys = keys / self.recipe.temperature
-        groups = rows if self.labels is None else self.labels[rows]
-        others = torch.as_tensor(groups[:, None] != groups, device=device)
+        others = batch.classes[:, None] != batch.classes
         negatives = choose_negatives(others, self.recipe.n_negatives, self.generator)
-        targets = torch.eye(len(rows)).to(keys)
+        targets = torch.eye(len(keys), dtype=keys.dtype, device=keys.device)
         offsets = UNUSED * (1 - targets - negatives.to(keys))
         return Contrast(keys, offsets, targets, hinge=self.recipe.loss == "hinge")
 

@@ -6,7 +6,7 @@ input be A z. With C = 1, its weights satisfy W = Σ (y - p)(A z)ᵀ, so its log
 G Aᵀ A z, where G = Σ (y - p) zᵀ. Choosing Aᵀ A = G⁻¹ makes that z itself.
 
 That needs G to be symmetric, which it nearly is, and positive definite, which holds
-when the logits are a little timid on clean rows.
+when the logits are a little under-confident on clean rows.
 """
 
 import numpy as np
@@ -14,7 +14,7 @@ from scipy.linalg import helmert
 from scipy.special import softmax
 
 from .._memory import batches
-from .embedding import Layer
+from .._translate.embedding import Layer
 
 _SHRINKAGES = (1.0, 0.8, 0.65)
 _MIN_EIGENVALUE = 0.2  # as a share of the mean
@@ -24,21 +24,22 @@ _SPARE_SCALE = 0.05
 def class_readout(
     embedded: np.ndarray,
     labels: np.ndarray,
-    class_weights: np.ndarray,
+    weights: np.ndarray,
     rule: Layer,
-    n_components: int | None,
+    n_components: int,
 ) -> Layer:
     """Return the readout for a head that will be fitted on these rows.
 
-    It has one output fewer than there are classes, unless `n_components` is given.
+    `embedded` has shape (n_rows, width), and `weights` are the head's for each row.
+    The rule takes one output fewer than there are classes; any more are kept faint.
     """
     keys, offsets = rule
     centre = embedded.mean(axis=0)
     contrasts = helmert(len(keys))  # adding a constant to every logit changes nothing
     rank = min(len(contrasts), embedded.shape[1])
     for shrinkage in _SHRINKAGES:
-        timid_rule = shrinkage * keys, shrinkage * offsets
-        pull = _pull(embedded, centre, labels, class_weights, timid_rule)
+        shrunk_rule = shrinkage * keys, shrinkage * offsets
+        pull = _pull(embedded, centre, labels, weights, shrunk_rule)
         to_logits = shrinkage * contrasts @ keys
         strengths, directions = _leading(contrasts @ pull @ to_logits.T, rank)
         floor = _MIN_EIGENVALUE * np.abs(strengths).mean() + 1e-12
@@ -47,7 +48,7 @@ def class_readout(
     weight = (directions / np.sqrt(strengths.clip(min=floor))).T @ to_logits
     if len(keys) == 2:  # one weight vector serves both classes, at twice the penalty
         weight *= np.sqrt(2)
-    if n_components is not None and n_components > rank:
+    if n_components > rank:
         weight = np.vstack([weight, _spare(embedded, weight, n_components - rank)])
     return weight, -weight @ centre
 
@@ -56,7 +57,7 @@ def _pull(
     embedded: np.ndarray,
     centre: np.ndarray,
     labels: np.ndarray,
-    class_weights: np.ndarray,
+    weights: np.ndarray,
     rule: Layer,
 ) -> np.ndarray:
     """Sum (y - p) times the centred embedding over the rows."""
@@ -65,9 +66,7 @@ def _pull(
     for rows in batches(embedded, len(keys)):
         proba = softmax(embedded[rows] @ keys.T + offsets, axis=1)
         errors = np.eye(len(keys))[labels[rows]] - proba
-        pull += (errors * class_weights[labels[rows], None]).T @ (
-            embedded[rows] - centre
-        )
+        pull += (errors * weights[rows, None]).T @ (embedded[rows] - centre)
     return pull
 
 

@@ -1,18 +1,26 @@
 """The encoder's training parameters, checked, and with every "auto" decided."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from itertools import pairwise
+from typing import Any, Literal, Self
 
+import numpy as np
 import torch
 
 from .._devices import choose_device
 from .._memory import check_fits
+from .._threat import Adversary
 from .._validation import check_count, check_number, check_option, check_verbose
 
-_UPDATES = 1000
-_MAX_EPOCHS = 100
 _WIDTH = 32
-_NOISE = 0.5
+_PAIR_UPDATES, _MAX_PAIR_EPOCHS = 1000, 100
+_PROBE_UPDATES = 200
+_MAX_RATE = 5e-3
+# `layers_` writes the column maps out as a dense matrix, quadratic in the columns.
+_MAX_MAPPED_FEATURES = 2_000
+# Up to here, one signed step trains as well as two do under ℓ∞.
+_MAX_ONE_STEP_COLUMNS = 200
+_SIZES = "Lower hidden_layer_sizes or n_components"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +29,7 @@ class Recipe:
 
     backbone: str
     hidden_layer_sizes: Any
+    column_maps: bool | Literal["auto"]
     n_components: Any
     l1_lambda: Any
     noise: Any
@@ -29,75 +38,104 @@ class Recipe:
     n_negatives: int | None
     positives: Any
     temperature: float
-    attack_steps: int
-    attack_step_size: float
+    attack_steps: Any
+    attack_step_size: Any
     attack_start: str
     standardize: bool
     fit_intercept: bool
     max_iter: Any
-    batch_size: int
-    learning_rate: float
+    batch_size: Any
+    learning_rate: Any
     schedule: str
     callbacks: Any
     device: torch.device
     verbose: int
+    n_classes: int = 0  # set by `resolve`
 
     @classmethod
-    def from_params(cls, params: dict[str, Any]) -> "Recipe":
+    def from_params(cls, params: dict[str, Any]) -> Self:
         params = {**params, "device": choose_device(params["device"])}
-        return cls(**{field.name: params[field.name] for field in fields(cls)})
+        names = {field.name for field in fields(cls)} - {"n_classes"}
+        recipe = cls(**{name: params[name] for name in names})
+        recipe._check_model()
+        recipe._check_objective()
+        recipe._check_optimiser()
+        return recipe
 
-    def __post_init__(self) -> None:
-        self._check_model()
-        self._check_objective()
-        self._check_optimiser()
-
-    def resolve(self, n_rows: int, n_features: int, n_classes: int) -> "Recipe":
-        """Decide every "auto", from the size of the data alone."""
-        recipe = self._decide(positives="labels" if n_classes > 1 else "neighbors")
+    def resolve(self, adversary: Adversary, n_features: int, n_classes: int) -> Self:
+        """Decide every "auto", from the size of the data and the kind of threat."""
+        recipe = replace(self, n_classes=n_classes)
+        recipe = recipe._decide(positives="labels" if n_classes > 1 else "neighbors")
         if recipe.positives == "labels" and n_classes < 2:
             raise ValueError(
                 'positives="labels" needs labels of at least 2 classes. Pass them as '
                 'y, or use positives="neighbors" or "corruption".'
             )
         recipe = recipe._decide(
-            loss="block" if recipe.positives == "labels" else "nt_xent",
-            max_iter=min(max(round(_UPDATES / self.n_batches(n_rows)), 1), _MAX_EPOCHS),
+            loss="block" if recipe.positives == "labels" else "nt_xent"
         )
+        recipe = recipe._decide_column_maps(adversary, n_features)
         if recipe.contrasts_classes:
-            recipe = recipe._decide(solver="muon", noise=_NOISE)
-            l1_lambda = 0.4 * (n_features / n_classes) ** 0.5 / n_rows
-        else:
-            recipe, l1_lambda = recipe._decide(solver="adam", noise=0.0), 1e-4
-        # On wide tables such as text, more than this drowns the loss's own gradient.
-        return recipe._decide(l1_lambda=min(l1_lambda, 2 / n_features))
+            recipe = recipe._decide_for_classes(adversary, n_features)
+        n_epochs = recipe._decide(batch_size=128)._epochs(
+            _PAIR_UPDATES, adversary.table.n_rows
+        )
+        return recipe._decide(
+            hidden_layer_sizes=(256, 128),
+            l1_lambda=_capped(1e-4, n_features),
+            solver="adam",
+            learning_rate=_MAX_RATE,
+            batch_size=128,
+            max_iter=min(n_epochs, _MAX_PAIR_EPOCHS),
+            attack_steps=2,
+            attack_step_size=1.0 if recipe.attack_steps == 1 else 0.75,
+            attack_start="carried",
+            noise=0.0,
+        )
 
-    def check_size(self, n_rows: int, n_features: int, n_classes: int) -> None:
+    def for_probe(self, n_rows: int) -> Self:
+        """Return the recipe of a linear probe on this recipe's embedding."""
+        probe = replace(
+            self,
+            loss="block",
+            positives="labels",
+            n_components="auto",
+            n_negatives=None,
+            l1_lambda=0.0,
+            solver="muon",
+            learning_rate=2 * _MAX_RATE,
+            schedule="one_cycle",
+            batch_size=256,
+            callbacks=None,
+        )
+        return replace(probe, max_iter=probe._epochs(_PROBE_UPDATES, n_rows))
+
+    def check_size(self, n_rows: int, n_features: int) -> None:
         """Refuse a fit that needs a huge dense matrix, before any work is done."""
+        widths = *self.hidden_widths, self.width
         check_fits(
-            ((*self.hidden_widths, self.width(n_classes))[0], n_features),
+            (widths[0], n_features),
             "The first layer",
             "Lower its width (hidden_layer_sizes, or n_components for the linear "
             "backbone) or the number of columns.",
         )
+        for shape in pairwise(widths):
+            check_fits(shape, "A layer", f"{_SIZES}.")
+        check_fits(
+            (self.width, self.width),
+            "The embedding's covariance",
+            "Lower n_components, or the number of classes.",
+        )
         size = -(-n_rows // self.n_batches(n_rows))
-        n_keys = n_classes if self.contrasts_classes else size
+        n_keys = self.n_classes if self.contrasts_classes else size
         check_fits((size, max(n_features, n_keys)), "A batch", "Lower batch_size.")
-        if self.positives == "labels":
+        check_fits((size, max(widths)), "A layer's output", f"{_SIZES}, or batch_size.")
+        if self.uses_labels:
             check_fits(
-                (n_rows, n_classes),
+                (n_rows, self.n_classes),
                 "The rows' class probabilities",
-                'Lower the number of classes or rows, or use positives="neighbors".',
+                "Lower the number of classes or rows, or leave y out.",
             )
-
-    def width(self, n_classes: int) -> int:
-        """Return the width of the embedding, which a readout may then narrow."""
-        roomy = max(_WIDTH, n_classes)
-        if self.n_components == "auto":
-            return roomy
-        if self.contrasts_classes and self.n_components >= n_classes - 1:
-            return max(roomy, self.n_components)
-        return self.n_components
 
     def n_batches(self, n_rows: int) -> int:
         """Batches are of even size, and never of one row, which has no negative."""
@@ -108,10 +146,20 @@ class Recipe:
         return self.loss == "block" and self.positives == "labels"
 
     @property
+    def reads_out(self) -> bool:
+        """Whether the output is shaped for a head. `theory` needs it as trained."""
+        return self.contrasts_classes or (
+            self.n_classes > 1 and self.fit_intercept and self._is_nt_xent
+        )
+
+    @property
+    def uses_labels(self) -> bool:
+        return self.reads_out or self.positives == "labels"
+
+    @property
     def is_cosine(self) -> bool:
         """Whether the loss compares unit vectors. Those of one dimension are ±1."""
-        is_nt_xent = self.loss in ("nt_xent", "block") and not self.contrasts_classes
-        return is_nt_xent and self.n_components != 1
+        return self._is_nt_xent and self.n_components != 1
 
     @property
     def hidden_widths(self) -> tuple[int, ...]:
@@ -119,18 +167,99 @@ class Recipe:
         sizes = tuple(sizes) if hasattr(sizes, "__iter__") else (sizes,)
         return sizes if self.backbone == "mlp" else ()
 
-    def _decide(self, **choices: Any) -> "Recipe":
-        undecided = (name for name in choices if getattr(self, name) == "auto")
+    @property
+    def width(self) -> int:
+        """The width of the embedding, which a readout may then narrow."""
+        roomy = max(_WIDTH, self.n_classes)
+        if self.n_components == "auto":
+            return roomy
+        if self.contrasts_classes and self.n_components >= self.n_classes - 1:
+            return max(roomy, self.n_components)
+        return self.n_components
+
+    @property
+    def n_outputs(self) -> int:
+        """The width of a readout."""
+        if self.n_components != "auto":
+            return self.n_components
+        return self.n_classes - 1 if self.contrasts_classes else self.width
+
+    @property
+    def bare_callbacks(self) -> list[Any]:
+        """The callbacks, without the names that skorch lets them be paired with."""
+        items = self.callbacks or ()
+        return [item[-1] if isinstance(item, tuple | list) else item for item in items]
+
+    @property
+    def _is_nt_xent(self) -> bool:
+        return self.loss in ("nt_xent", "block") and not self.contrasts_classes
+
+    def _decide(self, **choices: Any) -> Self:
+        undecided = (name for name in choices if _is_auto(getattr(self, name)))
         return replace(self, **{name: choices[name] for name in undecided})
+
+    def _decide_column_maps(self, adversary: Adversary, n_features: int) -> Self:
+        needs = {
+            'backbone="mlp"': self.backbone == "mlp",
+            "fit_intercept=True": self.fit_intercept,
+            "the ℓ∞ norm": adversary.threat.norm == np.inf,
+            f"at most {_MAX_MAPPED_FEATURES:,} features": (
+                n_features <= _MAX_MAPPED_FEATURES
+            ),
+        }
+        unmet = [need for need, is_met in needs.items() if not is_met]
+        # Whoever names the layers gets exactly those in `layers_`.
+        is_free = self.reads_out and _is_auto(self.hidden_layer_sizes)
+        recipe = self._decide(column_maps=is_free and not unmet)
+        if recipe.column_maps and unmet:
+            raise ValueError(
+                f'column_maps=True needs {" and ".join(unmet)}. Use "auto" or False.'
+            )
+        return recipe
+
+    def _decide_for_classes(self, adversary: Adversary, n_features: int) -> Self:
+        """The defaults of the block loss."""
+        n_rows, is_binary = adversary.table.n_rows, self.n_classes == 2
+        n_updates = np.interp(np.log10(n_rows), [2, 4], [150, 500])
+        recipe = self._decide(
+            hidden_layer_sizes=(128, 64) if is_binary else (192, 96),
+            # A given number of epochs is often small, and needs more updates in each.
+            batch_size=256 if _is_auto(self.max_iter) else 128,
+            solver="muon",
+        )
+        recipe = recipe._decide(
+            max_iter=recipe._epochs(n_updates * (1 if is_binary else 1.5), n_rows)
+        )
+        if adversary.threat.norm == np.inf:
+            is_simple = (
+                is_binary
+                and np.count_nonzero(adversary.budget) <= _MAX_ONE_STEP_COLUMNS
+                and not len(adversary.categories.switchable())
+            )
+            recipe = recipe._decide(
+                attack_steps=1 if is_simple else 2, attack_start="clean"
+            )
+        # A short fit needs long steps.
+        shortfall = max(n_updates / (recipe.max_iter * recipe.n_batches(n_rows)), 1)
+        rate = (2.2e-3 if is_binary else 4e-3) * shortfall**0.5
+        l1_lambda = 0.25 * (n_features / self.n_classes) ** 0.5 / (n_rows + 300)
+        return recipe._decide(
+            learning_rate=min(rate, _MAX_RATE),
+            l1_lambda=_capped(l1_lambda, n_features),
+        )
+
+    def _epochs(self, n_updates: float, n_rows: int) -> int:
+        return max(round(n_updates / self.n_batches(n_rows)), 1)
 
     def _check_model(self) -> None:
         check_option(self.backbone, "backbone", ("mlp", "linear"))
-        for width in self.hidden_widths:
-            check_count(width, "Each of hidden_layer_sizes")
-        if self.backbone == "mlp" and not self.hidden_widths:
-            raise ValueError('hidden_layer_sizes is empty; use backbone="linear".')
-        if self.n_components != "auto":
-            check_count(self.n_components, 'n_components, unless "auto",')
+        if not _is_auto(self.hidden_layer_sizes):
+            for width in self.hidden_widths:
+                check_count(width, "Each of hidden_layer_sizes")
+            if self.backbone == "mlp" and not self.hidden_widths:
+                raise ValueError('hidden_layer_sizes is empty; use backbone="linear".')
+        check_option(self.column_maps, "column_maps", ("auto", True, False))
+        self._check_unless_auto(check_count, "n_components")
         check_option(self.standardize, "standardize", (True, False))
         check_option(self.fit_intercept, "fit_intercept", (True, False))
 
@@ -143,21 +272,41 @@ class Recipe:
             check_option(self.positives, "positives, unless callable,", kinds)
         if self.n_negatives is not None:
             check_count(self.n_negatives, "n_negatives, unless None,")
-        for name in ("l1_lambda", "noise"):
-            if getattr(self, name) != "auto":
-                check_number(getattr(self, name), f'{name}, unless "auto",')
+        self._check_unless_auto(check_number, "l1_lambda")
+        self._check_unless_auto(check_number, "noise")
         check_number(self.temperature, "temperature", positive=True)
-        check_count(self.attack_steps, "attack_steps")
-        check_number(self.attack_step_size, "attack_step_size", positive=True)
-        check_option(self.attack_start, "attack_start", ("carried", "random"))
+        self._check_unless_auto(check_count, "attack_steps")
+        self._check_unless_auto(check_number, "attack_step_size", positive=True)
+        starts = ("auto", "clean", "carried", "random")
+        check_option(self.attack_start, "attack_start", starts)
 
     def _check_optimiser(self) -> None:
-        if self.max_iter != "auto":
-            check_count(self.max_iter, 'max_iter, unless "auto",')
-        check_count(self.batch_size, "batch_size", minimum=2)
-        check_number(self.learning_rate, "learning_rate", positive=True)
+        self._check_unless_auto(check_count, "max_iter")
+        self._check_unless_auto(check_count, "batch_size", minimum=2)
+        self._check_unless_auto(check_number, "learning_rate", positive=True)
         check_option(self.solver, "solver", ("auto", "muon", "adam"))
         check_option(self.schedule, "schedule", ("one_cycle", "constant"))
         check_verbose(self.verbose)
         if not isinstance(self.callbacks, list | tuple | None):
             raise ValueError(f"callbacks must be a list; got {self.callbacks!r}.")
+        for callback in self.bare_callbacks:
+            monitor = getattr(callback, "monitor", None)
+            if isinstance(monitor, str) and monitor.startswith("valid_"):
+                raise ValueError(
+                    f"In callbacks, {type(callback).__name__} watches {monitor!r}, but "
+                    "the encoder holds no rows out for validation. Pass "
+                    f"monitor={monitor.replace('valid_', 'train_')!r}."
+                )
+
+    def _check_unless_auto(self, check: Any, name: str, **limits: Any) -> None:
+        if not _is_auto(value := getattr(self, name)):
+            check(value, f'{name}, unless "auto",', **limits)
+
+
+def _is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def _capped(l1_lambda: float, n_features: int) -> float:
+    """On wide tables such as text, a larger λ drowns the loss's own gradient."""
+    return min(l1_lambda, 2 / n_features)

@@ -12,8 +12,8 @@ _ROUNDING = 1e-15
 
 
 def spread(X: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Return the mean and standard deviation of each column, ignoring gaps."""
-    # Not partial_fit, which loses a column for good if one batch has only gaps there.
+    """Return the mean and standard deviation of each column, ignoring NaN."""
+    # Not partial_fit, which loses a column for good if one batch has only NaN there.
     counts, means, variances = np.stack(map_batches(_moments, X), axis=1)
     shares = counts / counts.sum(axis=0).clip(min=1)
     mean = (shares * means).sum(axis=0)
@@ -24,7 +24,7 @@ def spread(X: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _moments(X: Any) -> np.ndarray:
-    with np.errstate(invalid="ignore", divide="ignore"):  # a column of gaps alone
+    with np.errstate(invalid="ignore", divide="ignore"):  # a column of NaN alone
         scaler = StandardScaler(with_mean=False).fit(X)
     moments = np.broadcast_arrays(scaler.n_samples_seen_, scaler.mean_, scaler.var_)
     return np.nan_to_num(moments)

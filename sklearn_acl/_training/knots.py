@@ -1,0 +1,134 @@
+"""Where each column's monotone map may bend.
+
+A score that rises strictly with a column loses every tie to the attacker, and tables
+are full of ties: zeros, counts, grades. So all that a common value can be moved to is
+one segment, a plateau, which starts out flat. Further knots lie at quantiles.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from .._table import extremes
+from .inputs import Inputs
+
+_MAX_ROWS = 4_000
+_MAX_CELLS = 2**20
+_N_QUANTILES = 8
+_MAX_SEGMENTS_PER_COLUMN = 24
+_MAX_SEGMENTS = 4_096  # over all columns, since an update pays for each
+# A value gets a plateau if it is common. So does a less common one, if most of the rows
+# on that plateau would hold it anyway: little is lost by making them equal.
+_COMMON_SHARE, _RARE_SHARE, _MIN_PURITY = 0.05, 0.005, 0.7
+_MIN_TIES = 3
+_SLACK = 1e-3  # of a plateau's width, so that rounding takes no attacked cell off it
+_N_PROBES = 4
+
+
+class Segments(NamedTuple):
+    """One column's knots, in standardised units, and the first slopes between them."""
+
+    knots: np.ndarray  # (n_segments + 1,)
+    slopes: np.ndarray  # (n_segments,)
+    values: np.ndarray  # a sample of the column
+
+
+def place_knots(inputs: Inputs, attacked: np.ndarray, seed: int) -> dict[int, Segments]:
+    """Return segments for each feature that follows one movable raw column.
+
+    Under ℓ∞ such a feature has an interval of its own, which passes through a monotone
+    map exactly. The maps therefore cost attacks and certificates nothing.
+    """
+    rng = np.random.default_rng(seed)
+    n_rows = min(_MAX_ROWS, _MAX_CELLS // inputs.n_features, inputs.n_rows)
+    rows = np.sort(rng.choice(inputs.n_rows, n_rows, replace=False))
+    clean, low, high = _intervals(inputs, rows, attacked[rows], rng)
+    columns = np.flatnonzero((high > low).any(axis=0))
+    limit = min(_MAX_SEGMENTS // max(len(columns), 1), _MAX_SEGMENTS_PER_COLUMN)
+    least, greatest = inputs.standardize(np.stack(extremes(inputs.features)))
+    return {
+        j: _segments(clean[:, j], low[:, j], high[:, j], least[j], greatest[j], limit)
+        for j in columns.tolist()
+        if greatest[j] > least[j]
+    }
+
+
+@torch.no_grad()
+def _intervals(
+    inputs: Inputs, rows: np.ndarray, attacked: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return features, and the least and greatest that they can be moved to.
+
+    Each has shape (n_rows, n_features). The interval is empty for a feature that mixes
+    movable columns, which shows as a third value at random corners of the box.
+    """
+    features, region = inputs.attackable(rows, attacked, torch.device("cpu"))
+
+    def at(position: torch.Tensor) -> np.ndarray:
+        return features(region.snap(position)).double().numpy()
+
+    clean, ends = at(region.zeros()), np.stack([at(region.low), at(region.high)])
+    low, high = ends.min(axis=0), ends.max(axis=0)
+    is_single = np.ones(inputs.n_features, dtype=bool)
+    for _ in range(_N_PROBES):
+        rises = torch.as_tensor(rng.random(region.low.shape) < 0.5).to(region.low)
+        corner = at(region.low.lerp(region.high, rises))
+        miss = np.minimum(abs(corner - low), abs(corner - high))
+        is_single &= (miss <= _SLACK * (high - low) + 1e-6).all(axis=0)
+    return clean, np.where(is_single, low, clean), np.where(is_single, high, clean)
+
+
+def _segments(
+    clean: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    least: float,
+    greatest: float,
+    limit: int,
+) -> Segments:
+    """Cut one column, given as a sample with its intervals, into `limit` or fewer."""
+    plateaus = _plateaus(clean, low, high, limit // 2)
+    edges = [edge for plateau in plateaus for edge in plateau]
+    # The map is flat beyond all that the training rows can be moved to.
+    first = min([least + (low - clean)[clean.argmin()], *edges])
+    last = max([greatest + (high - clean)[clean.argmax()], *edges])
+    reach = (high - low)[high > low].mean() / 2
+    knots = [*edges]
+    knots += [end for end in (first, last) if _is_apart(end, edges, 0.01 * reach)]
+    positions = np.arange(1, _N_QUANTILES) * len(clean) // _N_QUANTILES
+    quantiles = np.sort(clean)[positions]
+    for knot in quantiles[np.argsort(abs(positions - len(clean) / 2))].tolist():
+        if len(knots) <= limit and _is_apart(knot, knots, 1.01 * reach):
+            knots.append(knot)
+    knots.sort()
+    starts = {start for start, _ in plateaus}
+    slopes = [float(knot not in starts) for knot in knots[:-1]]
+    return Segments(np.array(knots), np.array(slopes), clean)
+
+
+def _plateaus(
+    clean: np.ndarray, low: np.ndarray, high: np.ndarray, limit: int
+) -> list[tuple[float, float]]:
+    """List disjoint intervals around tied values, the commonest first."""
+    values, counts = np.unique(clean, return_counts=True)
+    tied = np.flatnonzero(counts >= max(_RARE_SHARE * len(clean), _MIN_TIES))
+    plateaus: list[tuple[float, float]] = []
+    for i in tied[np.argsort(-counts[tied], kind="stable")]:
+        rows = clean == values[i]
+        start, end = float(low[rows].min()), float(high[rows].max())
+        start, end = start - _SLACK * (end - start), end + _SLACK * (end - start)
+        purity = counts[i] / counts[(start <= values) & (values <= end)].sum()
+        if (
+            start < end
+            and (counts[i] >= _COMMON_SHARE * len(clean) or purity >= _MIN_PURITY)
+            and all(end < other[0] or other[1] < start for other in plateaus)
+        ):
+            plateaus.append((start, end))
+        if len(plateaus) >= limit:
+            break
+    return plateaus
+
+
+def _is_apart(knot: float, others: list[float], distance: float) -> bool:
+    return all(abs(knot - other) > distance for other in others)
