@@ -8,6 +8,8 @@ from typing import Any, Literal
 import numpy as np
 from scipy.special import expit, softmax
 
+from ..._table import Table, to_dense
+
 CATEGORY_BITS = 32
 
 
@@ -33,10 +35,9 @@ class Nodes:
         parent[self.children[splits]] = splits[:, None]
         return parent
 
-    @cached_property
-    def tree(self) -> np.ndarray:
-        """The number of each node's tree."""
-        return self.roots.searchsorted(np.arange(len(self.feature)), "right") - 1
+    def splits_on(self, feature: int) -> np.ndarray:
+        """List the nodes that test a feature."""
+        return np.flatnonzero(self.feature == feature)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,15 +50,19 @@ class Ensemble:
     columns : ndarray of shape (n_features,)
         The column of the classifier's input that each feature is. Columns that no tree
         reads are left out.
-    encode : callable
-        From the classifier's input to features of shape (n_rows, n_features), rounded
-        and coded as the library does it.
+    input_dtype : dtype
+        What the library casts its input to.
     base : ndarray of shape (n_classes,)
         Where the sums start.
     link, scale : str, float
         The probabilities are that function of `scale` times the sums.
     dtype : dtype
         The precision in which the library adds.
+    categories : callable
+        From the classifier's input to ``{column: levels}``, for the columns that it
+        codes itself. A level's code is its position, and any other value is missing.
+    zero : float
+        Numbers no larger than this count as 0.
     markers : tuple of float
         Numbers that count as missing, as NaN does.
     markers_in_categories : bool
@@ -68,14 +73,29 @@ class Ensemble:
 
     nodes: Nodes
     columns: np.ndarray
-    encode: Callable[[Any], np.ndarray]
+    input_dtype: type[np.floating]
     base: np.ndarray
     link: Literal["identity", "sigmoid", "softmax"]
     scale: float
     dtype: type[np.floating] = np.float64
+    categories: Callable[[Any], dict[int, list[Any]]] = lambda X: {}
+    zero: float = 0.0
     markers: tuple[float, ...] = ()
     markers_in_categories: bool = True
     unproven: tuple[str, ...] = ()
+
+    def encode(self, X: Any) -> np.ndarray:
+        """Return the features of the classifier's input, (n_rows, n_features)."""
+        table = Table(X)
+        cells = to_dense(table.cells[:, self.columns])
+        for column, known in self.categories(X).items():
+            code = {level: position for position, level in enumerate(known)}
+            for feature in np.flatnonzero(self.columns == column):
+                found, where = np.unique(cells[:, feature], return_inverse=True)
+                codes = [code.get(table.level(column, cell), np.nan) for cell in found]
+                cells[:, feature] = np.array(codes)[where]
+        cells = cells.astype(self.input_dtype).astype(np.float64)
+        return np.where(np.abs(cells) <= self.zero, 0, cells)
 
     def goes_left(self, splits: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Test each node of `splits` on the matching value of its feature."""
@@ -111,6 +131,12 @@ class Ensemble:
         if self.link == "softmax":
             return softmax(scaled, axis=1)
         return expit(scaled) if self.link == "sigmoid" else scaled
+
+    @cached_property
+    def is_rounded(self) -> np.ndarray:
+        """The leaves whose values may round when added, unlike a forest's votes."""
+        is_fraction = (self.nodes.values * 1024 % 1).any(axis=1)
+        return (is_fraction & (len(self.nodes.roots) > 1)) | (self.link != "identity")
 
     @cached_property
     def rounding(self) -> float:

@@ -10,13 +10,12 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 from ..._exceptions import UnsupportedError
-from ..._table import Table, is_frame
+from ..._labels import is_missing
 from ..dispatch import call_quietly, overridden
 from .ensemble import CATEGORY_BITS, Ensemble, Nodes
 
@@ -138,12 +137,17 @@ def _hist_gradient_boosting(head: Any, treelite: ModuleType) -> Ensemble:
     # behind that coding, which puts the categorical columns first.
     trees, coding = copy.copy(head), head._preprocessor
     trees._preprocessor = None
-    model = treelite.sklearn.import_model(trees)
+    ensemble = _convert(head, treelite.sklearn.import_model(trees), np.float64)
     if coding is None:
-        return _convert(head, model, np.float64)
-    ensemble = _convert(head, model, np.float64, coding.transform)
+        return ensemble
     order = np.argsort(~head.is_categorical_, kind="stable")
-    return replace(ensemble, columns=order[ensemble.columns])
+    known = {
+        int(column): [level for level in levels.tolist() if not is_missing(level)]
+        for column, levels in zip(order, coding["encoder"].categories_, strict=False)
+    }
+    return replace(
+        ensemble, columns=order[ensemble.columns], categories=lambda X: known
+    )
 
 
 def _xgboost(head: Any, treelite: ModuleType) -> Ensemble:
@@ -158,7 +162,7 @@ def _xgboost(head: Any, treelite: ModuleType) -> Ensemble:
     names = trees.get("gbtree", trees)["model"].pop("cats", {}).get("enc", [])
     model = treelite.frontend.from_xgboost_json(json.dumps(saved))
 
-    def categories(X: Any, column: int, _: int) -> list[Any]:
+    def levels(X: Any, column: int) -> list[Any]:
         known = _xgboost_categories(names[column]) if names else []
         if not hasattr(X, "iloc"):
             return known
@@ -166,10 +170,13 @@ def _xgboost(head: Any, treelite: ModuleType) -> Ensemble:
         own = X.iloc[:, column].cat.categories.tolist()
         return known if set(own) <= set(known) else own
 
-    ensemble = _convert(head, model, np.float32, lambda X: _with_codes(X, categories))
     missing = np.nan if head.missing is None else float(np.float32(head.missing))
-    markers = () if np.isnan(missing) else (missing,)
-    return replace(ensemble, dtype=np.float32, markers=markers)
+    return replace(
+        _convert(head, model, np.float32),
+        dtype=np.float32,
+        categories=lambda X: {j: levels(X, j) for j in _categorical_columns(X)},
+        markers=() if np.isnan(missing) else (missing,),
+    )
 
 
 def _xgboost_categories(saved: dict[str, list[int]]) -> list[Any]:
@@ -185,25 +192,21 @@ def _lightgbm(head: Any, treelite: ModuleType) -> Ensemble:
     if "\nis_linear=1" in saved:
         raise _unreadable(head, "its leaves are linear models")
 
-    def categories(X: Any, _: int, position: int) -> list[Any]:
-        known = booster.pandas_categorical or []
-        return known[position] if position < len(known) else []
-
     markers = (0.0,) if "[zero_as_missing: 1]" in saved else ()
     model = treelite.frontend.from_lightgbm(
         type(booster)(model_str=_with_missing_as_nan(saved)) if markers else booster
     )
-    ensemble = _convert(head, model, np.float64, lambda X: _with_codes(X, categories))
-
-    def encode(X: Any) -> np.ndarray:
-        features = ensemble.encode(X)
-        return np.where(np.abs(features) <= _LIGHTGBM_ZERO, 0, features)
-
-    stops = head.get_params().get("pred_early_stop")
-    return _unproven(
-        replace(ensemble, encode=encode, markers=markers, markers_in_categories=False),
-        *(["it stops predicting early"] if stops else []),
+    known = booster.pandas_categorical or []
+    ensemble = replace(
+        _convert(head, model, np.float64),
+        categories=lambda X: dict(zip(_categorical_columns(X), known, strict=False)),
+        zero=_LIGHTGBM_ZERO,
+        markers=markers,
+        markers_in_categories=False,
     )
+    if head.get_params().get("pred_early_stop"):
+        return _unproven(ensemble, "it stops predicting early")
+    return ensemble
 
 
 def _with_missing_as_nan(saved: str) -> str:
@@ -216,29 +219,13 @@ def _with_missing_as_nan(saved: str) -> str:
     return re.sub(r"\ndecision_type=.*", recode, saved)
 
 
-def _with_codes(X: Any, categories: Callable[[Any, int, int], list[Any]]) -> Any:
-    """Replace each category in a frame by its position in the model's list.
-
-    `categories` takes X, a column, and its position among the categorical ones.
-    """
-    if not is_frame(X):
-        return X
-    table = Table(X)
-    cells = table.rows().copy()
-    for position, (column, levels) in enumerate(sorted(table.levels.items())):
-        code = {name: i for i, name in enumerate(categories(X, column, position))}
-        codes = np.array([code.get(level, np.nan) for level in levels])
-        cells[:, column] = codes[cells[:, column].astype(int)]
-    return cells
+def _categorical_columns(X: Any) -> list[int]:
+    dtypes = enumerate(getattr(X, "dtypes", ()))
+    return [j for j, kind in dtypes if str(kind).lower().startswith(("categ", "enum"))]
 
 
-def _convert(
-    head: Any,
-    model: Any,
-    input_dtype: type[np.floating],
-    prepare: Callable[[Any], Any] = lambda X: X,
-) -> Ensemble:
-    """Flatten a treelite model, whose library casts `prepare(X)` to `input_dtype`."""
+def _convert(head: Any, model: Any, input_dtype: type[np.floating]) -> Ensemble:
+    """Flatten the treelite model of a classifier."""
     header = model.get_header_accessor().get_field
     base = _by_class(header("base_scores")[: header("num_class")[0]])
     if len(base) != len(head.classes_) or getattr(head, "n_outputs_", 1) != 1:
@@ -247,20 +234,13 @@ def _convert(
     columns, features = np.unique(np.append(-1, nodes.feature), return_inverse=True)
     columns, nodes = columns[1:], replace(nodes, feature=features[1:] - 1)
 
-    def encode(X: Any) -> np.ndarray:
-        X = prepare(X)
-        if sparse.issparse(X):
-            cells = X.tocsr()[:, columns].toarray()
-        else:
-            cells = Table(X).cells[:, columns]
-        return cells.astype(input_dtype).astype(np.float64)
-
     scale, output = float(header("sigmoid_alpha")[0]), header("postprocessor")
     if header("average_tree_output")[0]:
         scale /= np.count_nonzero(header("class_id") == header("class_id")[0])
     link: Any = _LINKS.get(output, "softmax")
-    unproven = () if output in _LINKS else ("its objective is not a known one",)
-    return Ensemble(nodes, columns, encode, base, link, scale, unproven=unproven)
+    is_known = output in _LINKS and (link != "sigmoid" or len(base) > 2)
+    unproven = () if is_known else ("its objective is not a known one",)
+    return Ensemble(nodes, columns, input_dtype, base, link, scale, unproven=unproven)
 
 
 def _by_class(scores: np.ndarray) -> np.ndarray:
