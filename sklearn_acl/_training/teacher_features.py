@@ -76,6 +76,7 @@ def _narrow(X: Matrix, known: np.ndarray, seed: int) -> np.ndarray:
     if not isinstance(X, np.ndarray):
         frequencies = np.bincount(X.nonzero()[1], minlength=X.shape[1])
         X = X[:, np.argsort(-frequencies, kind="stable")[:_MAX_SPARSE_COLUMNS]]
+    X = X.astype(np.float64, copy=False)
     count = min(np.count_nonzero(known) // _LABELS_PER_KEPT_COLUMN + 1, _KEPT_COLUMNS)
     kept = np.argsort(-_relevance(X, known), kind="stable")[:count]
     directions = randomized_svd(X, _KEPT_DIRECTIONS, n_iter=2, random_state=seed)[2]
