@@ -299,7 +299,8 @@ class AdversarialContrastiveEncoder(
     @property
     def layers_(self) -> list[Layer]:
         """Affine layers that, with ReLU between them, reproduce `transform`."""
-        return self._embedding().plain_layers()
+        check_is_fitted(self)
+        return Embedding(self._layers_, False, self._maps_).plain_layers()
 
     @layers_.setter
     def layers_(self, layers: list[Layer]) -> None:
