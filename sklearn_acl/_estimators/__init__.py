@@ -4,6 +4,7 @@ from .encoder import AdversarialContrastiveEncoder
 from .labeled_only import LabeledOnly, labeled_part
 from .recorder import TrainingRecorder
 from .reference import ReferenceRows
+from .supervision import read_weights
 
 __all__ = [
     "AdversarialContrastiveEncoder",
@@ -11,4 +12,5 @@ __all__ = [
     "ReferenceRows",
     "TrainingRecorder",
     "labeled_part",
+    "read_weights",
 ]

@@ -141,6 +141,10 @@ class AdversarialContrastiveEncoder(
         The classes in `y`, without the marker for unlabelled rows.
     preprocessor_ : fitted transformer or None
     reference_rows_ : tuple of (X, y, weights), or None
+        The rows kept for the gap scorer. In a sample, `weights` counts the training
+        rows that each stands for.
+    reference_sample_weight_ : ndarray or None
+        Those rows' `sample_weight`.
     n_features_in_, feature_names_in_
         As in scikit-learn.
 
@@ -255,7 +259,7 @@ class AdversarialContrastiveEncoder(
         validate_data(BaseEstimator(), X, skip_check_array=True)
         recipe, inputs, labels = data.prepare(recipe, self.class_weight)
         known = data.supervision
-        reference_rows = keep_rows(
+        reference = keep_rows(
             data.X, known.labeled, known.y, known.weights, self.max_reference_rows, seed
         )
         # Bad input has cost nothing so far. From here, a fit that stops must not leave
@@ -271,7 +275,7 @@ class AdversarialContrastiveEncoder(
         self.l1_lambda_ = recipe.l1_lambda
         self.n_iter_ = len(self.loss_curve_)
         self.n_components_ = len(embedding.layers[-1][1])
-        self.reference_rows_ = reference_rows
+        self.reference_rows_, self.reference_sample_weight_ = reference
         self.normalize_ = embedding.normalize
         self._maps_: ColumnMaps | None = embedding.maps
         self._layers_ = embedding.layers
@@ -332,10 +336,11 @@ class AdversarialContrastiveEncoder(
         return Embedding(self._layers_, self.normalize_, self._maps_)
 
     def _migrate(self, state: dict[str, Any], version: int) -> dict[str, Any]:
-        if version < 2:  # there were no column maps
+        if version < 2:  # there were no column maps, and no sample weights
             state = {"column_maps": "auto", **state}
             if "layers_" in state:
                 state |= {"_layers_": state.pop("layers_"), "_maps_": None}
+                state["reference_sample_weight_"] = None
         return state
 
     def _forget_fit(self) -> None:

@@ -3,6 +3,7 @@
 from copy import copy
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_consistent_length
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -10,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .._labels import split_labels
 from .._table import as_container, is_frame
 from .._translate import Columns, translate
-from .reference import keep_rows
+from .reference import ReferenceRows, keep_rows
 from .saved import Versioned
 from .supervision import read_weights
 
@@ -24,6 +25,8 @@ class TrainingRecorder(OneToOneFeatureMixin, TransformerMixin, Versioned):
     Attributes
     ----------
     reference_rows_ : tuple of (X, y, weights), or None
+    reference_sample_weight_ : ndarray or None
+        Those rows' `sample_weight`.
 
     Examples
     --------
@@ -37,14 +40,15 @@ class TrainingRecorder(OneToOneFeatureMixin, TransformerMixin, Versioned):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Copy the rows, their labels and their weights."""
-        kept = None
+        kept: tuple[ReferenceRows | None, np.ndarray | None] = None, None
         if y is not None:
             labeled, labels = split_labels(y, unlabeled=None)
             check_consistent_length(X, labeled)
             weights = read_weights(sample_weight, len(labeled))
             kept = keep_rows(X, labeled, labels, weights, len(labeled), seed=0)
         self._check(X, is_frame(X), reset=True)
-        self._fitted_on_frame, self.reference_rows_ = is_frame(X), kept
+        self._fitted_on_frame = is_frame(X)
+        self.reference_rows_, self.reference_sample_weight_ = kept
         return self
 
     def transform(self, X: Any) -> Any:
@@ -63,6 +67,11 @@ class TrainingRecorder(OneToOneFeatureMixin, TransformerMixin, Versioned):
         accepts.allow_nan = accepts.sparse = accepts.string = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+    def _migrate(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        if version < 2 and "reference_rows_" in state:
+            state["reference_sample_weight_"] = None
+        return state
 
     def _check(self, X: Any, keep_frame: bool, reset: bool) -> Any:
         if keep_frame:

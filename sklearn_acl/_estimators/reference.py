@@ -8,11 +8,7 @@ from .._table import take_rows
 
 
 class ReferenceRows(NamedTuple):
-    """Labelled rows.
-
-    `weights` is each row's `sample_weight` times the number of rows that it stands for
-    in a sample, or None if those are all 1.
-    """
+    """Labelled rows. In a sample, `weights` says how many rows each stands for."""
 
     X: Any
     y: np.ndarray
@@ -26,14 +22,20 @@ def keep_rows(
     sample_weight: np.ndarray | None,
     limit: int,
     seed: int,
-) -> ReferenceRows | None:
-    """Copy at most `limit` labelled rows, thinning the largest classes first."""
+) -> tuple[ReferenceRows | None, np.ndarray | None]:
+    """Copy at most `limit` labelled rows. Return them, and their `sample_weight`."""
     rows = np.flatnonzero(labeled)
     if not len(rows) or not limit:
-        return None
-    if len(rows) <= limit:
-        weights = None if sample_weight is None else sample_weight[rows]
-        return ReferenceRows(take_rows(X, rows), y.copy(), weights)
+        return None, None
+    kept, weights = np.arange(len(rows)), None
+    if len(rows) > limit:
+        kept, weights = _subsample(y, limit, seed)
+    reference = ReferenceRows(take_rows(X, rows[kept]), y[kept], weights)
+    return reference, None if sample_weight is None else sample_weight[rows[kept]]
+
+
+def _subsample(y: np.ndarray, limit: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Thin the largest classes first. Return positions, and what each stands for."""
     _, labels, counts = np.unique(y, return_inverse=True, return_counts=True)
     quotas = _quotas(counts, limit)
     rng = np.random.default_rng(seed)
@@ -42,10 +44,7 @@ def keep_rows(
         for label, quota in enumerate(quotas)
     ]
     kept = np.sort(np.concatenate(draws))
-    weights = counts[labels[kept]] / quotas[labels[kept]]
-    if sample_weight is not None:
-        weights *= sample_weight[rows[kept]]
-    return ReferenceRows(take_rows(X, rows[kept]), y[kept], weights)
+    return kept, counts[labels[kept]] / quotas[labels[kept]]
 
 
 def _quotas(counts: np.ndarray, limit: int) -> np.ndarray:

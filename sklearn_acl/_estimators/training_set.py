@@ -37,7 +37,7 @@ class TrainingSet:
     def read(
         cls, encoder: BaseEstimator, X: Any, y: Any, sample_weight: Any
     ) -> "TrainingSet":
-        table = _read_table(encoder, X)
+        table = read_table(encoder, X)
         if encoder.positives not in ("auto", "labels") and is_continuous(y):
             y = None  # a regressor's target, which these positives do not need
         supervision = Supervision.read(
@@ -52,7 +52,7 @@ class TrainingSet:
                     "Only 1 sample has a sample_weight above zero, and 2 are needed."
                 )
             X = take_rows(X, np.flatnonzero(supervision.weights))
-            table = _read_table(encoder, X)
+            table = read_table(encoder, X)
             supervision = supervision.without_weightless_rows()
         features = _features(preprocessor, table)
         adversary = _adversary(encoder, table)
@@ -75,7 +75,7 @@ class TrainingSet:
         return recipe, inputs, Labels(known.labels, weights, class_weights, attacked)
 
 
-def _read_table(encoder: BaseEstimator, X: Any) -> Table:
+def read_table(encoder: BaseEstimator, X: Any) -> Table:
     if encoder.preprocessor is not None:
         return Table(X)
     try:

@@ -51,8 +51,9 @@ class Batches:
         self.ends = np.cumsum([0, *sizes])
         width = max(inputs.n_features, len(inputs.adversary.unit))
         is_sparse = sparse.issparse(inputs.adversary.table.cells)
-        # Sparse rows are made dense, and a user's function is called, batch by batch.
-        n_cells = 1 if is_sparse or callable(recipe.positives) else _CELLS_PER_BLOCK
+        # Sparse rows are made dense, and views of rows are made, batch by batch.
+        has_views = positives and recipe.positives not in ("labels", "neighbors")
+        n_cells = 1 if is_sparse or has_views else _CELLS_PER_BLOCK
         self.blocks = slices(n_batches, int(sizes[0]) * width, n_cells)
         self.resident = None
         if n_rows * width <= _MAX_RESIDENT_CELLS and not is_sparse and not recipe.noise:

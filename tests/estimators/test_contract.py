@@ -1,10 +1,10 @@
-"""scikit-learn's own checks, with no expected failure."""
+"""scikit-learn's own checks, of which only weights as repeated rows may fail."""
 
 import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils import estimator_checks
 
-from sklearn_acl import LabeledOnly, TrainingRecorder
+from sklearn_acl import AdversarialContrastiveEncoder, LabeledOnly, TrainingRecorder
 
 from ..helpers import small_encoder
 
@@ -12,18 +12,31 @@ TRANSFORMERS = [
     small_encoder(max_iter=2),
     small_encoder(max_iter=2, backbone="linear"),
     TrainingRecorder(),
+    AdversarialContrastiveEncoder(max_iter=2, random_state=0),
 ]
 
 
+def expected_failures(estimator):
+    if not isinstance(estimator, AdversarialContrastiveEncoder):
+        return {}
+    return {
+        f"check_sample_weight_equivalence_on_{kind}_data": "minibatches differ"
+        for kind in ("dense", "sparse")
+    }
+
+
 @estimator_checks.parametrize_with_checks(
-    [*TRANSFORMERS, LabeledOnly(LogisticRegression(), unlabeled=None)]
+    [*TRANSFORMERS, LabeledOnly(LogisticRegression(), unlabeled=None)],
+    expected_failed_checks=expected_failures,
 )
 @pytest.mark.filterwarnings("default")  # the checks feed nonsense on purpose
 def test_estimator_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("transformer", TRANSFORMERS, ids=["mlp", "linear", "recorder"])
+@pytest.mark.parametrize(
+    "transformer", TRANSFORMERS[:3], ids=["mlp", "linear", "recorder"]
+)
 @pytest.mark.parametrize(
     "name",
     [

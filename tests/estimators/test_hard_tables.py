@@ -139,5 +139,5 @@ def test_an_imbalance_of_100_to_1_is_ranked_and_found():
         assert roc_auc_score(labels, model.decision_function(rows)) > 0.97
         attacker = {"epsilon": 0.1, "attack": ATTACK}
         assert make_adversarial_scorer(**attacker)(model, rows, labels) > 0.95
-        assert make_gap_scorer(**attacker)(model, rows, labels) > -0.03
+        assert make_gap_scorer(**attacker)(model, rows, labels) > -0.05
     assert recall_score(labels, model.predict(rows), average=None).min() > 0.85

@@ -81,7 +81,9 @@ def mixed_frame():
         scale={"amount": 1, "items": 10, "age": 1, "is_new": 0},
         categories={"country": ["de"]},
     )
-    encoder = small_encoder(preprocessor=orders_preprocessor(), threat=threat)
+    encoder = small_encoder(
+        preprocessor=orders_preprocessor(), threat=threat, column_maps=True
+    )
     return make_pipeline(encoder, LogisticRegression()), *orders(400), threat
 
 
@@ -141,6 +143,7 @@ def test_kept_rows_keep_every_dtype(reopen):
 def test_saved_rows_of_a_frame_open_whole():
     recorder = pickle.loads((SAVED / "format_1_frame.pickle").read_bytes())
     pd.testing.assert_frame_equal(recorder.reference_rows_.X, every_dtype())
+    assert recorder.reference_sample_weight_ is None
 
 
 def test_a_model_holds_no_torch_object(fitted):
@@ -162,9 +165,24 @@ def test_a_saved_model_opens_whole(version):
     X = saved["X"]
     for encoder, expected in saved["encoders"]:
         np.testing.assert_allclose(encoder.transform(X), expected, atol=1e-12)
+        hidden = X
+        for depth, (weight, bias) in enumerate(encoder.layers_):
+            hidden = (hidden.clip(min=0) if depth else hidden) @ weight.T + bias
+        if encoder.normalize_:
+            hidden /= np.linalg.norm(hidden, axis=1, keepdims=True).clip(min=1e-12)
+        np.testing.assert_allclose(hidden, expected, atol=1e-9)
         assert encoder.threat.immutable == (3,)
         np.testing.assert_array_equal(encoder.reference_rows_.X, X)
         assert encoder.get_params().keys() == small_encoder().get_params().keys()
+
+
+def test_a_model_of_format_1_refits_with_its_own_layers_and_saves_again():
+    saved = pickle.loads((SAVED / "format_1.pickle").read_bytes())
+    for encoder, expected in saved["encoders"]:
+        reopened = via_skops(encoder)
+        np.testing.assert_allclose(reopened.transform(saved["X"]), expected, atol=1e-12)
+        reopened.fit(*encoder.reference_rows_[:2])
+        assert len(reopened.layers_) == len(encoder.layers_)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from sklearn_acl import robustness_report
+from sklearn_acl._estimators.training_set import read_table
 
 from ..helpers import small_encoder
 from ..outcomes import (
@@ -62,7 +63,7 @@ def test_a_memory_map_gives_the_plain_result(dtype, order, tmp_path):
 @pytest.mark.parametrize("name", ["float16", ">f4", "int8", "sparse unsorted"])
 def test_numeric_rows_are_read_in_place(name):
     rows = CONTAINERS[name](X)
-    cells = small_encoder()._read(rows).cells
+    cells = read_table(small_encoder(), rows).cells
     assert cells is rows
 
 

@@ -60,7 +60,8 @@ def test_a_large_table_carries_no_perturbations(monkeypatch):
     monkeypatch.setattr(
         "sklearn_acl._training.objective._MAX_CARRIED_CELLS", X.size - 1
     )
-    np.testing.assert_array_equal(small_encoder().fit_transform(X, y), random)
+    too_large = small_encoder(attack_start="carried").fit_transform(X, y)
+    np.testing.assert_array_equal(too_large, random)
     assert not np.array_equal(carried, random)
 
 

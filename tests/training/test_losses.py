@@ -1,6 +1,7 @@
 """Each loss against a plain loop written from its formula."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,15 +18,12 @@ ROWS, LABELS = np.arange(9), np.array([0, 0, 0, 0, 1, 1, 1, 2, 2])
 TEMPERATURE, PRIORS = 0.4, np.array([0.5, 0.3, 0.2])
 
 
-def recipe(**params):
-    encoder = AdversarialContrastiveEncoder(temperature=TEMPERATURE, **params)
-    return Recipe.from_params(encoder.get_params()).resolve(9, 4, 3)
-
-
 def pairs(labels, **params):
-    generator = torch.Generator().manual_seed(0)
-    loss = PairLoss(recipe(**params), lambda rows: POSITIVES[rows], labels, generator)
-    return loss.contrast(lambda x: x, ROWS)
+    encoder = AdversarialContrastiveEncoder(temperature=TEMPERATURE, **params)
+    loss = PairLoss(Recipe.from_params(encoder.get_params()), torch.Generator())
+    classes = torch.tensor(ROWS if labels is None else labels)
+    batch = SimpleNamespace(positives=torch.tensor(POSITIVES), classes=classes)
+    return loss.contrast(lambda x: x, batch)
 
 
 def formula(loss, anchor, positive, negatives):
@@ -60,19 +58,21 @@ def test_the_attacker_raises_something_that_orders_rows_as_the_loss_does(loss):
     assert (contrast.loss(anchors)[order].diff() >= 0).all()
 
 
-def block_loss(**params):
-    means = torch.tensor(POSITIVES[:3])
+def block_loss(n_negatives=None):
     return BlockLoss(
-        recipe(**params), np.eye(3)[LABELS], PRIORS, means, torch.Generator()
+        PRIORS, torch.tensor(POSITIVES[:3]), n_negatives, torch.Generator()
     )
 
 
+def batch_of(labels):
+    return SimpleNamespace(classes=torch.tensor(labels))
+
+
 @pytest.mark.parametrize("n_negatives", [None, 1])
-@pytest.mark.parametrize("progress", [0.01, 0.9])
-def test_block_loss(progress, n_negatives):
-    loss = block_loss(n_negatives=n_negatives)
-    contrast = loss.contrast(None, ROWS)
-    ours = loss(contrast, torch.tensor(ANCHORS), progress)
+def test_block_loss(n_negatives):
+    loss = block_loss(n_negatives)
+    contrast = loss.contrast(None, batch_of(LABELS))
+    ours = loss(contrast, torch.tensor(ANCHORS), progress=0.5)
     keys = [mean - POSITIVES[:3].mean(axis=0) for mean in POSITIVES[:3]]
     for i, (anchor, label) in enumerate(zip(ANCHORS, LABELS, strict=True)):
         used = [c for c in range(3) if contrast.offsets.expand(9, 3)[i, c] > -100]
@@ -85,14 +85,13 @@ def test_block_loss(progress, n_negatives):
         entropy = -sum(
             (0.9 * (c == label) + 0.1 / len(used)) * math.log(proba[c]) for c in used
         )
-        assert ours[i].item() == pytest.approx(
-            proba[label] ** (0.6 * progress) * entropy, rel=1e-4
-        )
+        assert ours[i].item() == pytest.approx(entropy, rel=1e-4)
 
 
 def test_class_means_follow_the_anchors_and_outlast_a_batch_that_lacks_them():
     loss = block_loss()
     for _ in range(1000):
-        loss(loss.contrast(None, ROWS[:7]), torch.tensor(ANCHORS[:7]), progress=0.1)
+        contrast = loss.contrast(None, batch_of(LABELS[:7]))
+        loss(contrast, torch.tensor(ANCHORS[:7]), progress=0.1)
     expected = [ANCHORS[:4].mean(axis=0), ANCHORS[4:7].mean(axis=0), POSITIVES[2]]
     np.testing.assert_allclose(loss.means, expected, atol=1e-3)

@@ -9,9 +9,9 @@ from sklearn_acl._training.muon import orthogonalize
 from sklearn_acl._training.readout import class_readout
 
 
-@pytest.mark.parametrize("n_components", [None, 9])
+@pytest.mark.parametrize("n_components", [0, 9])
 @pytest.mark.parametrize("n_classes", [2, 6])
-def test_a_default_head_keeps_a_timid_rule_that_it_would_otherwise_redraw(
+def test_a_default_head_keeps_an_under_confident_rule_that_it_would_otherwise_redraw(
     n_classes, n_components
 ):
     rng = np.random.default_rng(0)
@@ -26,10 +26,9 @@ def test_a_default_head_keeps_a_timid_rule_that_it_would_otherwise_redraw(
         head = LogisticRegression(max_iter=1000).fit(features, labels)
         return np.mean(head.predict(features) == (embedded @ rule[0].T).argmax(axis=1))
 
-    weight, bias = class_readout(
-        embedded, labels, np.ones(n_classes), rule, n_components
-    )
-    assert len(weight) == (n_components or n_classes - 1)
+    width = n_components or n_classes - 1
+    weight, bias = class_readout(embedded, labels, np.ones(3000), rule, width)
+    assert len(weight) == width
     assert agreement(embedded @ weight.T + bias) > 0.95
     assert agreement(embedded) < 0.9
 
