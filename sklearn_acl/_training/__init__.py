@@ -3,20 +3,22 @@
 from .._translate.embedding import Embedding, Layer
 from .fit import train
 from .inputs import Inputs
-from .positives import CORRUPTED_SHARE, checked_view, n_neighbors
+from .positives import checked_view, corrupt, n_neighbors, nearest_neighbors
 from .recipe import Recipe
 from .sampling import Labels
-from .spread import spread
+from .spread import spread, standard_scale
 
 __all__ = [
-    "CORRUPTED_SHARE",
     "Embedding",
     "Inputs",
     "Labels",
     "Layer",
     "Recipe",
     "checked_view",
+    "corrupt",
     "n_neighbors",
+    "nearest_neighbors",
     "spread",
+    "standard_scale",
     "train",
 ]

@@ -14,10 +14,7 @@ from .._table import extremes, to_dense
 from .._threat import Adversary
 from .._translate import Columns, agree, lower
 from .recipe import Recipe
-from .spread import spread
-
-# Scaling up a nearly constant column, or a rare level, would only amplify the attacker.
-_MIN_SPREAD_IN_BUDGETS = 4.0
+from .spread import spread, standard_scale
 
 
 class Inputs:
@@ -52,9 +49,7 @@ class Inputs:
         self.mean, self.scale = np.zeros(self.n_features), np.ones(self.n_features)
         if recipe.standardize:
             mean, deviation = spread(features)
-            floor = np.maximum(_MIN_SPREAD_IN_BUDGETS * columns.reach(), columns.jump())
-            scale = np.maximum(deviation, floor)
-            self.scale = np.where(scale > 0, scale, 1)
+            self.scale = standard_scale(deviation, columns.reach(), columns.jump())
             self.mean = mean if recipe.fit_intercept else self.mean
         self._front = columns.rescale(1 / self.scale, -self.mean / self.scale).compile()
         # Noise must not take a column out of the domain of a log1p.

@@ -16,7 +16,7 @@ from .recipe import Recipe
 Positives = Callable[[np.ndarray], np.ndarray]  # from row numbers to features
 
 _N_NEIGHBORS = 10
-CORRUPTED_SHARE = 0.3
+_CORRUPTED_SHARE = 0.3
 
 
 def make_positives(
@@ -34,6 +34,23 @@ def make_positives(
 
 def n_neighbors(n_rows: int) -> int:
     return min(_N_NEIGHBORS, max(n_rows // 10, 1))
+
+
+def nearest_neighbors(pool: Any, count: int, queries: Any = None) -> np.ndarray:
+    """Return positions in a pool of rows, of shape (n_queries, count).
+
+    By default the queries are the pool's own rows, and none finds itself.
+    """
+    index = NearestNeighbors(n_neighbors=count).fit(pool)
+    with small_chunks():
+        return index.kneighbors(queries, return_distance=False)
+
+
+def corrupt(
+    rows: np.ndarray, replacements: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Take a random share of the cells from `replacements`, of the same shape."""
+    return np.where(rng.random(rows.shape) < _CORRUPTED_SHARE, replacements, rows)
 
 
 def checked_view(
@@ -72,9 +89,7 @@ def _nearest(inputs: Inputs, seed: int, verbose: int) -> np.ndarray:
     count = n_neighbors(inputs.n_rows)
     nearest = np.empty((inputs.n_rows, count), dtype=np.intp)
     for pool in pools(np.arange(inputs.n_rows), seed, "Finding neighbours", verbose):
-        index = NearestNeighbors(n_neighbors=count).fit(inputs.geometry(pool))
-        with small_chunks():
-            nearest[pool] = pool[index.kneighbors(return_distance=False)]
+        nearest[pool] = pool[nearest_neighbors(inputs.geometry(pool), count)]
     return nearest
 
 
@@ -91,7 +106,7 @@ def _corruption(inputs: Inputs, rng: np.random.Generator) -> Positives:
         others = rng.permuted(
             inputs.clean(rng.integers(inputs.n_rows, size=len(rows))), axis=0
         )
-        return np.where(rng.random(own.shape) < CORRUPTED_SHARE, others, own)
+        return corrupt(own, others, rng)
 
     return draw
 

@@ -9,6 +9,8 @@ from .._memory import map_batches
 from .._table import extremes
 
 _ROUNDING = 1e-15
+# Scaling up a nearly constant column, or a rare level, would only amplify the attacker.
+_MIN_SPREAD_IN_BUDGETS = 4.0
 
 
 def spread(X: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -21,6 +23,17 @@ def spread(X: Any) -> tuple[np.ndarray, np.ndarray]:
     least, greatest = extremes(X)
     varies = greatest - least > _ROUNDING * np.abs(mean)
     return mean, np.where(varies, np.sqrt(variance), 0)
+
+
+def standard_scale(
+    deviation: np.ndarray, budget: np.ndarray, jump: np.ndarray | float = 0.0
+) -> np.ndarray:
+    """Return what standardising divides each column by. All are (n_columns,).
+
+    `jump` is how far a category switch can move the column.
+    """
+    scale = np.maximum(deviation, np.maximum(_MIN_SPREAD_IN_BUDGETS * budget, jump))
+    return np.where(scale > 0, scale, 1)
 
 
 def _moments(X: Any) -> np.ndarray:

@@ -185,7 +185,8 @@ def _deal(
             "This encoder's positives are rows of one class, so pass the labels as y."
         )
     else:
-        tuples = tuples_by_view(X, encoder.positives_, k, encoder.standardize, rng)
+        budget = encoder.epsilon_ if encoder.standardize else None
+        tuples = tuples_by_view(X, encoder.positives_, k, budget, rng)
     if len(tuples.members) < 2:
         raise ValueError(
             f"These rows fill only {len(tuples.members)} tuples with n_negatives={k}, "

@@ -1,29 +1,35 @@
-"""Deal held-out rows into independent tuples: an anchor, a positive and k negatives."""
+"""Split held-out rows into independent tuples of anchor, positive and k negatives."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.neighbors import NearestNeighbors
-from sklearn.preprocessing import StandardScaler
+from scipy import sparse
 from sklearn.utils import check_array
 
-from .._memory import read_floats, slices, small_chunks
+from .._memory import read_floats, slices
 from .._table import to_dense
-from .._training import CORRUPTED_SHARE, checked_view, n_neighbors
+from .._training import (
+    checked_view,
+    corrupt,
+    n_neighbors,
+    nearest_neighbors,
+    spread,
+    standard_scale,
+)
 
 View = Callable[[Any], Any]  # from rows to a positive for each
 
-# Lenders stay in memory, and each view may search them all.
-_MAX_LENDERS = 10_000
+# The pool that positives are drawn from stays in memory, and is searched whole.
+_MAX_POOL_SIZE = 10_000
 
 
 @dataclass(frozen=True)
 class Tuples:
     """Positions in X, of shape (n, k + 2). No row belongs to two tuples.
 
-    With a `view`, it stands in for every member but the anchor.
+    A `view` is applied to every member but the anchor.
     """
 
     X: Any
@@ -44,9 +50,10 @@ class Tuples:
 def tuples_by_class(
     X: Any, rows: np.ndarray, y: np.ndarray, k: int, rng: np.random.Generator
 ) -> Tuples:
-    """Draw each tuple's classes, and deal `rows`, labelled `y`, until a class runs out.
+    """Draw each tuple's classes, and fill them from `rows` until a class runs out.
 
-    Skipping only the tuples that cannot be filled would favour the common classes.
+    `y` holds the labels of `rows`. Skipping only the tuples that cannot be filled
+    would favour the common classes.
     """
     _, labels, counts = np.unique(y, return_inverse=True, return_counts=True)
     if len(counts) < 2:
@@ -75,19 +82,23 @@ def _draw_classes(
 
 
 def tuples_by_view(
-    X: Any, positives: Any, k: int, standardize: bool, rng: np.random.Generator
+    X: Any, positives: Any, k: int, budget: np.ndarray | None, rng: np.random.Generator
 ) -> Tuples:
-    """As in training, a tuple's negatives are views of other rows than its anchor."""
+    """As in training, a tuple's negatives are views of other rows than its anchor.
+
+    Neighbours are sought among columns standardised for an attacker with this `budget`,
+    of shape (n_features,). None leaves the columns as they are.
+    """
     rows = rng.permutation(X.shape[0])
     if callable(positives):
         view = _call(positives, rng)
     else:
-        # Positives borrow from other rows. If those were anchors too, the tuples
-        # would depend on each other, so a third of the rows serve as lenders alone.
-        cut = min(-(-len(rows) // 3), _MAX_LENDERS)
+        # Positives take values from other rows. If those were anchors too, the tuples
+        # would depend on each other, so a third of the rows serve only as that pool.
+        cut = min(-(-len(rows) // 3), _MAX_POOL_SIZE)
         pool, rows = read_floats(X, rows[:cut]), rows[cut:]
         is_near = positives == "neighbors"
-        view = _neighbor(pool, standardize, rng) if is_near else _corrupt(pool, rng)
+        view = _neighbor(pool, budget, rng) if is_near else _corrupt(pool, rng)
     n = len(rows) // (k + 1)
     sources = rows[: n * (k + 1)].reshape(k + 1, n).T
     return Tuples(X, np.hstack([sources[:, :1], sources]), view)
@@ -98,14 +109,14 @@ def _call(positives: Callable[..., Any], rng: np.random.Generator) -> View:
     return lambda X: check_array(view(X), accept_sparse="csr", input_name="(positives)")
 
 
-def _neighbor(pool: Any, standardize: bool, rng: np.random.Generator) -> View:
-    scaler = StandardScaler(with_mean=False, with_std=standardize).fit(pool)
-    count = n_neighbors(pool.shape[0])
-    search = NearestNeighbors(n_neighbors=count).fit(scaler.transform(pool))
+def _neighbor(pool: Any, budget: np.ndarray | None, rng: np.random.Generator) -> View:
+    scale = np.ones(pool.shape[1])
+    if budget is not None:
+        scale = standard_scale(spread(pool)[1], budget)
+    standardize, count = sparse.diags(1 / scale), n_neighbors(pool.shape[0])
 
     def view(X: Any) -> Any:
-        with small_chunks():
-            nearest = search.kneighbors(scaler.transform(X), return_distance=False)
+        nearest = nearest_neighbors(pool @ standardize, count, X @ standardize)
         return pool[rng.permuted(nearest, axis=1)[:, 0]]
 
     return view
@@ -113,10 +124,10 @@ def _neighbor(pool: Any, standardize: bool, rng: np.random.Generator) -> View:
 
 def _corrupt(pool: Any, rng: np.random.Generator) -> View:
     def view(X: Any) -> np.ndarray:
-        lenders = rng.integers(pool.shape[0], size=X.shape)
-        rows, columns = np.nonzero(rng.random(X.shape) < CORRUPTED_SHARE)
-        X = to_dense(X)
-        X[rows, columns] = to_dense(pool[lenders[rows, columns], columns]).ravel()
-        return X
+        # Each cell has a source of its own, where training shares them across a batch.
+        sources = rng.integers(pool.shape[0], size=X.shape).ravel()
+        columns = np.tile(np.arange(X.shape[1]), X.shape[0])
+        replacements = to_dense(pool[sources, columns]).reshape(X.shape)
+        return corrupt(to_dense(X), replacements, rng)
 
     return view

@@ -157,7 +157,7 @@ def test_tuples_share_no_row_and_keep_the_class_proportions():
 
 def test_a_negative_is_a_view_of_a_row_that_no_other_tuple_uses():
     X, rng = np.arange(31.0)[:, None], np.random.default_rng(0)
-    (rows,) = tuples_by_view(X, lambda batch: batch + 100, 2, True, rng).batches()
+    (rows,) = tuples_by_view(X, lambda batch: batch + 100, 2, None, rng).batches()
     values = rows[..., 0]
     assert (values[:, 1] == values[:, 0] + 100).all()
     assert len(np.unique(values[:, 1:])) == 30
@@ -198,7 +198,7 @@ def test_large_rows_are_read_a_batch_at_a_time(
     positives, storage, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("sklearn_acl._memory._CELLS_PER_BATCH", 2**14)
-    monkeypatch.setattr(_tuples, "_MAX_LENDERS", 50)
+    monkeypatch.setattr(_tuples, "_MAX_POOL_SIZE", 50)
     n_rows, n_columns = 3000, 500
     X = (np.random.default_rng(0).random((n_rows, n_columns)) < 0.01).astype(np.float32)
     np.save(path := tmp_path / "rows.npy", X)
@@ -218,7 +218,7 @@ def test_large_rows_are_read_a_batch_at_a_time(
 @pytest.mark.parametrize("positives", ["corruption", lambda X: np.add(X, 1, out=X)])
 def test_a_view_leaves_the_rows_and_its_anchor_alone(positives):
     X = np.arange(60.0).reshape(30, 2) * 10
-    tuples = tuples_by_view(X.copy(), positives, 2, True, np.random.default_rng(0))
+    tuples = tuples_by_view(X.copy(), positives, 2, None, np.random.default_rng(0))
     (rows,) = tuples.batches()
     np.testing.assert_array_equal(tuples.X, X)
     np.testing.assert_array_equal(rows[:, 0], X[tuples.members[:, 0]])
