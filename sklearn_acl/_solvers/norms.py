@@ -4,8 +4,15 @@ Each norm supplies a direction of ascent, a projection, and the maximiser of a l
 function. All are exact, and work on rows of shape (n, d).
 """
 
+import math
+
 import torch
 from torch import Tensor
+
+
+def rounding_error(like: Tensor) -> float:
+    """Return the relative error to forgive in a few operations of a tensor's dtype."""
+    return 1e-10 if like.dtype == torch.float64 else 1e-5
 
 
 def _room(vector: Tensor, low: Tensor, high: Tensor) -> Tensor:
@@ -26,6 +33,8 @@ def _unblocked(gradient: Tensor, delta: Tensor, low: Tensor, high: Tensor) -> Te
 class LInf:
     """The box already lies inside this ball."""
 
+    order = math.inf
+
     def direction(
         self, gradient: Tensor, delta: Tensor, low: Tensor, high: Tensor
     ) -> Tensor:
@@ -39,6 +48,8 @@ class LInf:
 
 
 class L2:
+    order = 2
+
     def direction(
         self, gradient: Tensor, delta: Tensor, low: Tensor, high: Tensor
     ) -> Tensor:
@@ -71,6 +82,8 @@ class L2:
 
 
 class L1:
+    order = 1
+
     def direction(
         self, gradient: Tensor, delta: Tensor, low: Tensor, high: Tensor
     ) -> Tensor:

@@ -1,68 +1,44 @@
 """The legal perturbations of a batch of rows."""
 
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from .._devices import CPU
-from .._threat import Adversary
+from .._threat import Adversary, whole_steps
+from .ball import Ball, better
 from .norms import NORMS, LInf, Norm
+from .related import Related
+from .switches import Switches
 
-
-@dataclass(frozen=True)
-class Switches:
-    """Categorical variables, each a group of one-hot coordinates.
-
-    A switch is a perturbation of -1 on a row's own level and +1 on another.
-    """
-
-    coordinates: Tensor  # (n_groups, n_levels), padded with levels that are not allowed
-    own: Tensor  # (n_rows, n_groups): the position of each row's own level
-    allowed: Tensor  # (n_rows, n_groups, n_levels)
-    mask: Tensor  # (n_coordinates,): true on every coordinate of a group
-    limit: int
-
-    def choose(self, scores: Tensor) -> Tensor:
-        """Return the legal switches that gain the most score."""
-        levels = scores[:, self.coordinates]
-        gains = (levels - levels.gather(2, self.own[..., None])) * self.allowed
-        gain, level = gains.max(dim=2)
-        top = gain.topk(min(self.limit, gain.shape[1]), dim=1).indices
-        taken = (torch.zeros_like(gain).scatter(1, top, 1.0) * (gain > 0)).to(scores)
-        groups = torch.arange(len(self.coordinates), device=scores.device)
-        delta = torch.zeros_like(scores)
-        delta.scatter_add_(1, self.coordinates[groups, level], taken)
-        return delta.scatter_add_(1, self.coordinates[groups, self.own], -taken)
-
-    def force_levels(self, position: Tensor, coordinates: Tensor) -> Tensor:
-        """Make each row prefer the levels at some coordinates to any other switch."""
-        return position.scatter(1, coordinates, 8.0)
-
-    def open_levels(self) -> list[tuple[int, int]]:
-        """List each (group, level) that some row may switch to."""
-        pairs = self.allowed.any(dim=0).nonzero().tolist()
-        return [(group, level) for group, level in pairs]
-
-    def take(self, rows: Tensor) -> "Switches":
-        return replace(self, own=self.own[rows], allowed=self.allowed[rows])
+_PROXIMAL_STEP_SIZES = (1, 2, 4, 8, 16, 64)
 
 
 @dataclass(frozen=True)
 class Region:
-    """A threat bound to rows. Perturbations count budgets, so the ball has radius 1.
+    """A threat bound to rows. A perturbation δ is in the adversary's `unit`s.
 
     A search moves a *position*, which is continuous: integers may be fractional in
-    it, and a category's coordinates hold a preference for each level. `snap` turns a
-    position into the legal perturbation that it stands for.
+    it, a category's coordinates hold a preference for each level, and derived columns
+    are not read. `snap` turns a position from `project`, `step` or `sample` into the
+    legal perturbation that it stands for. A legal perturbation is its own position.
+
+    Tensors have shape (n_rows, n_coordinates) unless a comment says otherwise.
     """
 
     norm: Norm
-    low: Tensor  # (n_rows, n_coordinates); like `high`, 0 where nothing slides
+    low: Tensor  # like `high`, 0 where nothing slides
     high: Tensor
-    grid: Tensor | None = None  # whole numbers per budget; 0 for a continuous column
+    grid: Tensor | None = None  # (n_coordinates,): integers per unit; 0 if continuous
     switches: Switches | None = None
+    radius: Tensor | None = None  # positive; the ball is ‖δ / radius‖ ≤ 1
+    related: Related | None = None
+    held: Tensor | None = None  # the switches that every perturbation makes
+    max_moves: int | None = None  # if the ball is a number of equal whole steps
+    has_closed_form: bool = True  # whether `maximize` is exact
 
     @classmethod
     def around(
@@ -72,34 +48,64 @@ class Region:
         attacked: np.ndarray,
         dtype: torch.dtype = torch.float64,
         device: torch.device = CPU,
+        budget_share: np.ndarray | None = None,
     ) -> "Region":
-        """Bind an adversary to rows, of which only those in `attacked` may move."""
-        unit, cells = adversary.unit, coordinates[:, : adversary.table.n_columns]
-        n_appended = coordinates.shape[1] - cells.shape[1]
-        low, high = adversary.box(cells, attacked)
+        """Bind an adversary to rows, of which only those in `attacked` may move.
 
-        def in_budgets(moves: np.ndarray) -> Tensor:
+        `budget_share`, of shape (n_rows,), gives each row that multiple of ε.
+        """
+        unit, cells = adversary.unit, coordinates[:, : adversary.table.n_columns]
+        box = adversary.box(cells, attacked, budget_share)
+
+        def in_units(moves: np.ndarray, zero: float = 0.0) -> Tensor:
             padded = np.zeros((len(moves), len(unit)))
             padded[:, : cells.shape[1]] = moves / unit[: cells.shape[1]]
+            if zero:
+                padded[padded == 0] = zero
             tensor = torch.as_tensor(padded, dtype=dtype, device=device)
             return tensor.expand(len(cells), -1)
 
-        grid = switches = None
-        if adversary.integer.any():
-            steps = np.pad(adversary.budget * adversary.integer, (0, n_appended))
+        low, high = map(in_units, box)
+        grid = radius = related = max_moves = None
+        if (steps := adversary.budget * adversary.integer).any():
+            steps = np.pad(steps, (0, len(unit) - len(steps)))
             grid = torch.as_tensor(steps, dtype=dtype, device=device)
-        if arrays := adversary.categories.switches(coordinates, attacked):
-            groups, own, allowed, mask = (
-                torch.as_tensor(array, device=device) for array in arrays
-            )
-            switches = Switches(groups, own, allowed, mask, adversary.categories.limit)
-        norm = NORMS[adversary.threat.norm]
-        return cls(norm, in_budgets(low), in_budgets(high), grid, switches)
+        budgets = adversary.budgets(cells, budget_share)
+        if adversary.counts_steps:
+            budgets = whole_steps(budgets)
+            max_moves = int(budgets.max(initial=0))
+        if budget_share is not None or (budgets != adversary.budget).any():
+            radius = in_units(budgets, zero=1.0)
+        share = np.ones((1, 1)) if budget_share is None else budget_share[:, None]
+        switches = Switches.around(adversary, coordinates, attacked, share, low)
+        if adversary.relations:
+            box = adversary.categories.widen(cells, *box)
+            related = Related.around(adversary, cells, box, device)
+        return cls(
+            NORMS[adversary.threat.norm],
+            low,
+            high,
+            grid,
+            switches,
+            radius,
+            related,
+            max_moves=max_moves,
+            has_closed_form=adversary.has_closed_form,
+        )
 
     @property
     def is_box(self) -> bool:
         """Whether the coordinates that slide are independent of all the others."""
-        return isinstance(self.norm, LInf)
+        return isinstance(self.norm, LInf) and self.related is None
+
+    is_separable = is_box
+
+    def separate(self) -> Tensor:
+        """Return the mask, (n_coordinates,), of slides that no relation involves."""
+        slides = (self.high > self.low).any(dim=0)
+        if self.related is None:
+            return slides
+        return slides.index_fill(0, self.related.sources.coordinates, False)
 
     def zeros(self) -> Tensor:
         return torch.zeros_like(self.low)
@@ -107,80 +113,258 @@ class Region:
     def movable(self) -> Tensor:
         """Return the mask of the rows that can move at all."""
         movable = (self.high > self.low).any(dim=1)
-        if self.switches is None:
-            return movable
-        return movable | self.switches.allowed.flatten(1).any(dim=1)
+        return movable if self.switches is None else movable | self.switches.movable()
 
     def take(self, rows: Tensor) -> "Region":
-        switches = None if self.switches is None else self.switches.take(rows)
         return replace(
-            self, low=self.low[rows], high=self.high[rows], switches=switches
+            self,
+            low=self.low[rows],
+            high=self.high[rows],
+            radius=None if self.radius is None else self.radius[rows],
+            held=None if self.held is None else self.held[rows],
+            switches=self.switches and self.switches.take(rows),
+            related=self.related and self.related.take(rows),
         )
 
     def without_switches(self) -> "Region":
         return replace(self, switches=None)
 
+    def holding(self, position: Tensor) -> "Region":
+        """Fix the switches that a position asks for, and leave the rest to slide."""
+        if self.switches is None:
+            return self
+        ball = self._ball_at(position)
+        return replace(
+            self,
+            low=ball.low,
+            high=ball.high,
+            radius=ball.radius,
+            switches=None,
+            held=self.switches.choose(position),
+        )
+
+    def size(self, position: Tensor) -> Tensor:
+        """Return the share of the budget that a position spends, (n_rows,)."""
+        size = self._ball.size(position * (self.high > self.low))
+        if self.switches is not None and self.switches.prices is not None:
+            spent = self.switches.spent(self.switches.choose(position))
+            size = (size**self.norm.order + spent) ** (1 / self.norm.order)
+        return size[:, 0]
+
     def sample(self, generator: torch.Generator) -> Tensor:
         """Draw a random position."""
-        uniform = torch.rand(self.low.shape, generator=generator, dtype=self.low.dtype)
-        uniform = uniform.to(self.low.device)
-        position = self.project(torch.lerp(self.low, self.high, uniform))
-        if self.switches is None:
-            return position
-        return torch.where(self.switches.mask, uniform, position)
+        uniform = torch.rand(
+            self.low.shape,
+            generator=generator,
+            dtype=self.low.dtype,
+            device=generator.device,
+        ).to(self.low.device)
+        slides = torch.lerp(self.low, self.high, uniform)
+        return self.project(self._with_preferences(uniform, slides))
 
     def project(self, position: Tensor) -> Tensor:
-        """Return the nearest position inside the ball and the box."""
-        projected = self.norm.project(position, self.low, self.high)
-        if self.switches is None:
-            return projected
-        return torch.where(self.switches.mask, position, projected)
+        """Return the nearest position inside the ball, the box and the constraints."""
+        ball = self._ball_at(position)
+        if self.related is None:
+            return self._with_preferences(position, ball.project(position))
+        metric, switched = (
+            ball.metric(torch.ones_like(position)),
+            self._switched(position),
+        )
+        slides, _ = self.related.project(ball, position, metric, switched)
+        return self._with_preferences(position, slides)
 
     def step(self, position: Tensor, gradient: Tensor, size: float | Tensor) -> Tensor:
         """Ascend by `size` budgets, and project."""
-        direction = self.norm.direction(gradient, position, self.low, self.high)
-        stepped = self.norm.project(position + size * direction, self.low, self.high)
-        if self.switches is None:
-            return stepped
-        # A long step takes the gradient's favourite levels; a short one hesitates.
-        pull = gradient * self.switches.mask
-        pull = pull / pull.abs().amax(dim=1, keepdim=True).clamp_min(1e-30)
-        rate = torch.as_tensor(2 * size).to(position).clamp_max(1)
-        return torch.where(self.switches.mask, position.lerp(pull, rate), stepped)
+        gradient = self.pull_back(position, gradient)
+        preferences = self._step_preferences(position, gradient, size)
+        ball = self._ball_at(preferences)
+        target = position + size * ball.direction(gradient, position)
+        if self.related is None:
+            return self._with_preferences(preferences, ball.project(target))
+        metric, switched = ball.metric(gradient), self._switched(preferences)
+        slides, _ = self.related.project(ball, target, metric, switched)
+        return self._with_preferences(preferences, slides)
 
     def snap(self, position: Tensor) -> Tensor:
         """Return the legal perturbation that a position stands for."""
-        delta = position
-        if self.grid is not None:
-            whole = (position * self.grid).round() / self.grid
-            delta = torch.where(self.grid > 0, whole, position)
-        if self.switches is None:
-            return delta
-        return torch.where(self.switches.mask, self.switches.choose(position), delta)
+        ball = self._ball_at(position)
+        is_priced = self.switches is not None and self.switches.prices is not None
+        delta = ball.round(ball.project(position) if is_priced else position)
+        if self.switches is not None:
+            delta = self._with_preferences(self.switches.choose(position), delta)
+        elif self.held is not None:
+            delta = torch.where(self.held != 0, self.held, delta)
+        return (
+            delta if self.related is None else self.related.complete(delta, self.grid)
+        )
+
+    def pull_back(self, position: Tensor, gradient: Tensor) -> Tensor:
+        """Pass the gradient of the derived columns on to the columns that they read."""
+        if self.related is None:
+            return gradient
+        delta = position * (self.high > self.low) + self._switched(position)
+        return self.related.pull_back(delta, gradient)
 
     def maximize(self, weights: Tensor) -> Tensor:
-        """Return, per row, the legal perturbation with the largest `weights` · δ."""
-        delta = self.norm.maximize(weights, self.low, self.high)
-        if self.switches is None:
-            return delta
-        return delta + self.switches.choose(weights)
+        """Return, per row, a legal perturbation with a large `weights` · δ.
 
-    def upper_bound(self, weights: Tensor) -> Tensor:
+        It has the largest if `has_closed_form`.
+        """
+        if self.related is None:
+            return self._maximize_unrelated(weights)
+        first = self._maximize_unrelated(self.pull_back(self.zeros(), weights))
+        best = better(weights, self.snap(self.zeros()), self.snap(first))
+        rows = self._undecided(first)
+        if len(rows):
+            part, weights = self.take(rows), weights[rows]
+            held = part.holding(first[rows])
+            position, multipliers = held._ascend_linear(weights)
+            assert part.related is not None
+            priced, _ = part.related.relax(weights, multipliers, planes=True)
+            found = (
+                held.snap(position),
+                part.snap(part._maximize_unrelated(priced)),
+                part.snap(part._maximize_unrelated(held.pull_back(position, weights))),
+            )
+            best[rows] = reduce(partial(better, weights), found, best[rows])
+        return best
+
+    def upper_bound(self, weights: Tensor, *, tight: bool = True) -> Tensor:
         """Return, per row, a value that `weights` · δ exceeds for no legal δ.
 
-        It is differentiable in `weights`.
+        It is differentiable in `weights`, and attained if `has_closed_form`. Otherwise
+        a `tight` bound also counts integers and constraints, at several times the cost.
         """
-        return (weights * self.maximize(weights.detach())).sum(dim=1)
+        if self.related is None:
+            return self._bound_unrelated(weights, tight)
+        bound = self._bound_related(weights, None, tight)
+        if not (tight and len(self.related.matrix)):
+            return bound
+        fixed = weights.detach()
+        first = self._maximize_unrelated(self.pull_back(self.zeros(), fixed))
+        rows = (~self.related.is_legal(first)).nonzero().ravel()
+        if not len(rows):
+            return bound
+        part = self.take(rows)
+        _, multipliers = part.holding(first[rows])._ascend_linear(fixed[rows])
+        dual = part._bound_related(weights[rows], multipliers, tight)
+        return bound.index_copy(0, rows, bound[rows].minimum(dual))
 
     def hull(self) -> tuple[Tensor, Tensor]:
-        """Return the ends of a box that holds every legal δ, switches included."""
-        if (switches := self.switches) is None:
-            return self.low, self.high
-        levels = switches.coordinates
-        groups = torch.arange(len(levels), device=levels.device)
-        entered = switches.allowed.flatten(1).to(self.high)
-        left = switches.allowed.any(dim=2).to(self.low)
-        return (
-            self.low.scatter_add(1, levels[groups, switches.own], -left),
-            self.high.index_add(1, levels.flatten(), entered),
+        """Return the ends of a box that holds every legal δ, in every coordinate."""
+        ends = self.low, self.high
+        if self.switches is not None:
+            ends = self.switches.hull(*ends)
+        elif self.held is not None:
+            ends = self.low + self.held.clamp_max(0), self.high + self.held.clamp_min(0)
+        return ends if self.related is None else self.related.hull(*ends)
+
+    @property
+    def _ball(self) -> Ball:
+        return Ball(
+            self.norm, self.low, self.high, self.grid, self.radius, self.max_moves
         )
+
+    def _ball_at(self, position: Tensor) -> Ball:
+        """Return what the switches of a position leave for the numeric columns."""
+        if self.switches is None or self.switches.prices is None:
+            return self._ball
+        spent = self.switches.spent(self.switches.choose(position))
+        return self._ball.after_spending(spent)
+
+    def _switched(self, position: Tensor) -> Tensor:
+        if self.switches is not None:
+            return self.switches.choose(position)
+        return self.zeros() if self.held is None else self.held
+
+    def _with_preferences(self, preferences: Tensor, slides: Tensor) -> Tensor:
+        if self.switches is None:
+            return slides
+        return torch.where(self.switches.mask, preferences, slides)
+
+    def _step_preferences(
+        self, position: Tensor, gradient: Tensor, size: float | Tensor
+    ) -> Tensor:
+        """A long step takes the gradient's favourite levels, and a short one fewer."""
+        if (switches := self.switches) is None:
+            return position
+        pull = gradient * switches.mask
+        if switches.prices is not None:
+            # A level must also beat what its cost would have bought in other columns.
+            left = (1 - switches.prices).clamp_min(0) ** (1 / self.norm.order)
+            forgone = self._ball.upper_bound(gradient, tight=False)[:, None] * (
+                1 - left
+            )
+            pull = pull.scatter_add(1, switches.own_coordinates, forgone)
+        pull = pull / pull.abs().amax(dim=1, keepdim=True).clamp_min(1e-30)
+        if isinstance(size, Tensor):
+            return position.lerp(pull, (2 * size).to(position).clamp_max(1))
+        return position.lerp(pull, min(2 * size, 1))
+
+    def _maximize_unrelated(self, weights: Tensor) -> Tensor:
+        """Maximise as if there were no formulas and no constraints."""
+        switches, ball = self.switches, self._ball
+        if switches is None or switches.prices is None:
+            delta = ball.maximize(weights)
+            is_plain = switches is None and self.held is None
+            return delta if is_plain else delta + self._switched(weights)
+        choices = (switches.within(plan).choose(weights) for plan in switches.plans)
+        deltas = (
+            chosen + ball.after_spending(switches.spent(chosen)).maximize(weights)
+            for chosen in choices
+        )
+        return reduce(partial(better, weights), deltas)
+
+    def _bound_unrelated(self, weights: Tensor, tight: bool) -> Tensor:
+        switches, ball, fixed = self.switches, self._ball, weights.detach()
+        if switches is None or switches.prices is None:
+            bound = ball.upper_bound(weights, tight)
+            if switches is None and self.held is None:
+                return bound
+            return bound + (weights * self._switched(fixed)).sum(dim=1)
+        bounds, free = [], replace(switches, prices=None)
+        for plan in switches.plans:
+            spent = switches.prices[:, plan.paid].sum(dim=1, keepdim=True)
+            bound = ball.after_spending(spent).upper_bound(weights, tight)
+            bound = bound + (weights * free.within(plan).choose(fixed)).sum(dim=1)
+            bounds.append(bound.masked_fill(spent[:, 0] > 1 + 1e-6, -torch.inf))
+        return torch.stack(bounds).amax(dim=0)
+
+    def _bound_related(
+        self, weights: Tensor, multipliers: Tensor | None, tight: bool
+    ) -> Tensor:
+        assert self.related is not None
+        bounds = []
+        for planes in (True, False) if len(self.related.places) else (True,):
+            relaxed, shift = self.related.relax(weights, multipliers, planes)
+            bounds.append(self._bound_unrelated(relaxed, tight) + shift)
+        return reduce(torch.minimum, bounds)
+
+    def _undecided(self, delta: Tensor) -> Tensor:
+        """List the rows on which the relations may give another maximum than δ."""
+        assert self.related is not None
+        is_decided = self.related.is_legal(delta) & (len(self.related.places) == 0)
+        return (~is_decided & self.movable()).nonzero().ravel()
+
+    def _ascend_linear(self, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """Maximise `weights` · δ over the slides, by the proximal point method.
+
+        Returns a position, and the Lagrange multipliers of the constraints there.
+        """
+        assert self.related is not None
+        ball, position, multipliers = self._ball, self.zeros(), None
+        switched = self._switched(position)
+        for size in _PROXIMAL_STEP_SIZES:
+            gradient = self.pull_back(position, weights)
+            metric = size * ball.metric(gradient)
+            position, multipliers = self.related.project(
+                ball,
+                position + metric * gradient,
+                metric,
+                switched,
+                position,
+                multipliers,
+            )
+        assert multipliers is not None
+        return position, multipliers

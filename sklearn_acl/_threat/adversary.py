@@ -11,10 +11,17 @@ from .._table import Table, extremes
 from .._validation import check_number
 from .categories import Categories
 from .columns import describe, find_columns, per_column, reject
+from .expressions import quote
+from .formulas import Formula, resolve_formulas
 from .model import COLUMN_FIELDS, ThreatModel, check_threat
+from .relations import Constraint, Relations, resolve_constraints
 
-# A budget such as 0.29 * 100 falls a rounding error short of the 29 that was meant.
-_WHOLE_TOLERANCE = 1e-9
+_TOLERANCE = 1e-9
+
+
+def whole_steps(budget: np.ndarray) -> np.ndarray:
+    """Round down, though 0.29 * 100 falls just short of the 29 that was meant."""
+    return np.floor(budget + _TOLERANCE)
 
 
 class Adversary:
@@ -31,10 +38,21 @@ class Adversary:
     Attributes
     ----------
     budget : ndarray of shape (n_columns,)
-        How far each column may slide; 0 for categories and immutable columns.
+        How far each column may slide; for a `relative` one, on the average row. It is
+        0 for categories, and for immutable and derived columns.
     bounds : (ndarray, ndarray), each of shape (n_columns,)
+    integer : ndarray of bool, shape (n_columns,)
+        The columns that slide by whole numbers.
     unit : ndarray of shape (n_coordinates,)
         What a perturbation of 1 adds to each coordinate.
+    categories : Categories
+    relations : Relations
+
+    Notes
+    -----
+    In the methods, `cells` has shape (n_rows, n_columns), `rows` are positions in the
+    table, `delta` has shape (n_rows, n_coordinates), and `share`, of shape (n_rows,),
+    gives each row that multiple of ε.
     """
 
     def __init__(
@@ -46,74 +64,138 @@ class Adversary:
     ) -> None:
         check_number(epsilon, "epsilon")
         self.threat = threat = check_threat(threat)
-        self.table = table
+        self.table, self.epsilon = table, epsilon
         immutable, integer, rises, falls = (
             find_columns(table, getattr(threat, name), name) for name in COLUMN_FIELDS
         )
-        self.categories = Categories(threat, table, immutable, active=epsilon > 0)
-        is_level = np.isin(np.arange(table.n_columns), list(table.levels))
-        slides = ~(immutable | is_level | self.categories.columns)
-        self.budget = epsilon * self._scale(slides, default_scale)
-        self.integer = integer & slides
-        self.bounds = self._lower, self._upper = self._bounds(slides)
-        self._check_directions(rises & ~immutable, falls & ~immutable, slides)
-        self._check_integers(integer & is_level & ~immutable)
-        self._warn_if_numbers_are_levels(
-            is_level & ~(immutable | self.categories.columns), epsilon
+        self.categories = Categories(threat, table, immutable, epsilon)
+        formulas = resolve_formulas(threat, table, immutable)
+        derived = np.isin(np.arange(table.n_columns), [f.column for f in formulas])
+        reject(
+            table,
+            derived & self.categories.columns,
+            "The threat lists {} in derived, and in categories or one_hot. Keep one.",
         )
-        self._down = np.where(rises, 0, -self.budget)
-        self._up = np.where(falls, 0, self.budget)
+        is_level = np.isin(np.arange(table.n_columns), list(table.levels))
+        slides = ~(immutable | is_level | derived | self.categories.columns)
+        self._relative = self._shares(slides, immutable)
+        self._scale = self._scales(slides, default_scale)
+        self.budget = epsilon * (self._scale + self._mean_relative_scale())
+        self.integer = integer & slides
+        self.bounds = self._lower, self._upper = self._bounds(slides | derived)
+        self._rises, self._falls = rises & ~immutable, falls & ~immutable
+        self._check_directions(slides | derived)
+        self._check_integers(integer & is_level & ~immutable)
         self._has_bounds = np.isfinite(self.bounds).any()
         self.unit = np.ones(self.categories.n_coordinates)
         self.unit[: table.n_columns] = np.where(self.budget > 0, self.budget, 1)
 
-    @cached_property
-    def moves_anything(self) -> bool:
-        return bool(self.budget.any() or len(self.categories.switchable()))
+        editable = (self.budget > 0) | self.categories.in_one_hot
+        editable[list(self.categories.appended)] = True
+        constraints = resolve_constraints(threat, table) + self._limits_of(derived)
+        self.relations = Relations(formulas, constraints, editable)
+        self.can_change = editable | self.relations.derived
+        self._whole = self._whole_columns(formulas, integer)
+        self._warn_if_numbers_are_levels(
+            is_level & ~(immutable | self.categories.columns), epsilon
+        )
 
     @cached_property
-    def can_change(self) -> np.ndarray:
-        """The mask of the columns that some legal edit may change, in any way."""
-        changes = (self.budget > 0) | self.categories.in_one_hot
-        changes[list(self.categories.appended)] = True
-        return changes
+    def moves_anything(self) -> bool:
+        return bool(self.can_change.any())
+
+    @cached_property
+    def is_relative(self) -> bool:
+        """Whether a column's budget differs from row to row."""
+        return bool(self._relative.any())
+
+    @cached_property
+    def counts_steps(self) -> bool:
+        """Whether the numeric moves are so many equal steps, such as added words."""
+        slides = self.budget > 0
+        return bool(
+            self.threat.norm == 1
+            and len(set(self.budget[slides].tolist())) == 1
+            and self.integer[slides].all()
+            and not (self.is_relative or self.categories.plans)
+        )
 
     @property
     def has_closed_form(self) -> bool:
         """Whether `Region.maximize` finds the exact maximum of a linear function."""
-        return True
+        competing = self.threat.norm != np.inf and (self.budget[self.integer] > 0).any()
+        is_knapsack = competing and not self.counts_steps
+        return self.categories.plans_are_exact and not (self.relations or is_knapsack)
 
     def coordinates(self, rows: np.ndarray) -> np.ndarray:
         """Return rows as a network reads them: cells, then one-hot categories."""
         return self.categories.expand(self.table.rows(rows))
 
+    def budgets(self, cells: np.ndarray, share: np.ndarray | None = None) -> np.ndarray:
+        """Return the radius of each cell in input units, (n_rows or 1, n_columns)."""
+        budgets = self.epsilon * self._cell_scales(cells)
+        return budgets if share is None else budgets * share[:, None]
+
     def box(
-        self, cells: np.ndarray, attacked: np.ndarray
+        self, cells: np.ndarray, attacked: np.ndarray, share: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the least and the greatest move of each cell, in input units."""
-        low, high = self._down[None], self._up[None]
+        """Return the least and the greatest slide of each cell, in input units."""
+        budgets = self.budgets(cells, share)
+        low, high = (
+            np.where(self._rises, 0, -budgets),
+            np.where(self._falls, 0, budgets),
+        )
+        fixed = ~np.isfinite(cells)
         if self._has_bounds:
-            low = np.maximum(low, np.minimum(self._lower - cells, 0))
-            high = np.minimum(high, np.maximum(self._upper - cells, 0))
+            finite = np.where(fixed, 0, cells)
+            low = np.maximum(low, np.minimum(self._lower - finite, 0))
+            high = np.minimum(high, np.maximum(self._upper - finite, 0))
         if self.integer.any():
-            low = np.where(self.integer, np.ceil(low - _WHOLE_TOLERANCE), low)
-            high = np.where(self.integer, np.floor(high + _WHOLE_TOLERANCE), high)
-        missing = np.isnan(cells)
-        if missing.any() or not attacked.all():
-            fixed = missing | ~attacked[:, None]
+            low = np.where(self.integer, -whole_steps(-low), low)
+            high = np.where(self.integer, whole_steps(high), high)
+        if fixed.any() or not attacked.all():
+            fixed |= ~attacked[:, None]
             low, high = np.where(fixed, 0, low), np.where(fixed, 0, high)
         return low, high
 
     def apply(self, rows: np.ndarray, delta: np.ndarray) -> Any:
         """Return some rows of the user's container, moved by a legal perturbation."""
         before = self.table.rows(rows)
-        cells = self.categories.contract(
-            self.categories.expand(before) + delta * self.unit
-        )
+        cells = self._edit(before, delta)
         cells[:, self.integer] = cells[:, self.integer].round()
         # Adding the distance to a bound can land a rounding error beyond it.
         cells = cells.clip(np.fmin(self._lower, before), np.fmax(self._upper, before))
-        return self.table.rebuild(rows, cells, self.integer | self.categories.columns)
+        return self.table.rebuild(rows, self._derive(before, cells), self._whole)
+
+    def cost(self, rows: np.ndarray, delta: np.ndarray) -> np.ndarray:
+        """Return the smallest ε whose ball holds each perturbation, (n_rows,)."""
+        moves = abs(delta[:, : self.table.n_columns]) * self.budget
+        with np.errstate(all="ignore"):
+            sizes = np.where(moves, moves / self._cell_scales(self.table.rows(rows)), 0)
+        switched = (delta[:, self.categories.coordinates] != 0).any(axis=2)
+        sizes = np.hstack([sizes, switched * self.categories.costs])
+        return np.linalg.norm(sizes, self.threat.norm, axis=1)
+
+    def is_legal(
+        self, rows: np.ndarray, delta: np.ndarray, share: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Return where the threat allows a perturbation, whatever the row's class."""
+        before, budget = self.table.rows(rows), self.epsilon * (1 + _TOLERANCE)
+        legal = self.cost(rows, delta) <= budget * (1 if share is None else share)
+        moves = (delta * self.unit)[:, : self.table.n_columns]
+        low, high = self.box(before, np.ones(len(rows), dtype=bool), share)
+        noise = _TOLERANCE * self.budget
+        fits = (low - noise <= moves) & (moves <= high + noise)
+        fits &= ~self.integer | (abs(moves - moves.round()) <= noise)
+        legal &= (fits | self.relations.derived | self.categories.in_one_hot).all(
+            axis=1
+        )
+        legal &= self.categories.is_legal(self.categories.expand(before), delta)
+        after = self._derive(before, self._edit(before, delta))
+        legal &= (np.isfinite(after) == np.isfinite(before)).all(axis=1)
+        noise = _TOLERANCE * self.relations.magnitude(moves)
+        noise += 1e-14 * self.relations.magnitude(before)
+        return legal & (self.relations.excess(before, after) <= noise).all(axis=1)
 
     def controls(self, classes: np.ndarray) -> np.ndarray:
         """Return the mask of the classes whose rows the attacker may edit."""
@@ -153,10 +235,49 @@ class Adversary:
                 stacklevel=2,
             )
 
-    def _scale(self, slides: np.ndarray, default: float | np.ndarray) -> np.ndarray:
+    def _edit(self, cells: np.ndarray, delta: np.ndarray) -> np.ndarray:
+        """Return cells after the slides and switches of a perturbation."""
+        moves = delta[:, : self.table.n_columns] * self.unit[: self.table.n_columns]
+        moves[:, self.relations.derived] = 0
+        return self.categories.switch(cells + moves, delta)
+
+    def _derive(self, before: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        related = self.relations.columns
+        values = self.relations.derive(before[:, related], cells[:, related])
+        for formula, value in zip(self.relations.formulas, values, strict=True):
+            cells[:, formula.column] = value
+        return cells
+
+    def _cell_scales(self, cells: np.ndarray) -> np.ndarray:
+        if not self.is_relative:
+            return self._scale[None]
+        return self._scale + self._relative * np.nan_to_num(abs(cells), posinf=0)
+
+    def _shares(self, slides: np.ndarray, immutable: np.ndarray) -> np.ndarray:
+        relative = self.threat.relative
+        shares = per_column(self.table, relative, "relative", default=0)
+        if isinstance(relative, Mapping):
+            reject(
+                self.table,
+                (shares != 0) & ~(slides | immutable),
+                "The threat's relative names {}, but only numbers that move by "
+                "themselves have a scale. Leave categories and derived columns out.",
+            )
+        reject(
+            self.table,
+            slides & ~(np.isfinite(shares) & (shares >= 0)),
+            "The threat's relative needs a finite share >= 0 for {}.",
+        )
+        return np.where(slides, shares, 0)
+
+    def _scales(self, slides: np.ndarray, default: float | np.ndarray) -> np.ndarray:
+        is_relative = ~np.isnan(
+            per_column(self.table, self.threat.relative, "relative", np.nan)
+        )
         if self.threat.scale is None:
-            return np.where(slides, default, 0)
+            return np.where(slides & ~is_relative, default, 0)
         scale = per_column(self.table, self.threat.scale, "scale", default=np.nan)
+        scale[is_relative & np.isnan(scale)] = 0
         reject(
             self.table,
             slides & ~(np.isfinite(scale) & (scale >= 0)),
@@ -164,6 +285,45 @@ class Adversary:
             "those columns in immutable.",
         )
         return np.where(slides, scale, 0)
+
+    def _mean_relative_scale(self) -> np.ndarray:
+        columns, totals = np.flatnonzero(self._relative), np.zeros(self.table.n_columns)
+        for cells in self.table.batches(columns) if len(columns) else ():
+            totals[columns] += np.nan_to_num(abs(cells), posinf=0).sum(axis=0)
+        return self._relative * totals / self.table.n_rows
+
+    def _limits_of(self, derived: np.ndarray) -> list[Constraint]:
+        """A derived column's bounds and direction limit the moves of its inputs."""
+        # No row may break a limit further, so one of -inf allows no rise at all.
+        upper = np.where(self._falls, -np.inf, self._upper)
+        lower = np.where(self._rises, np.inf, self._lower)
+        return [
+            ({column: sign}, limit)
+            for column in np.flatnonzero(derived).tolist()
+            for sign, limit in ((1.0, upper[column]), (-1.0, -lower[column]))
+            if limit < np.inf
+        ]
+
+    def _whole_columns(
+        self, formulas: list[Formula], integer: np.ndarray
+    ) -> np.ndarray:
+        """Return the columns that keep an integer dtype, as long as they fit in it."""
+        whole = self.integer | self.categories.columns
+        for formula in formulas:
+            inputs = {
+                name: (whole[j] or not self.can_change[j])
+                and not self.table.fractional(np.arange(len(whole)) == j).any()
+                for name, j in formula.inputs.items()
+            }
+            whole[formula.column] = formula.expression.keeps_whole(inputs)
+            if integer[formula.column] and not whole[formula.column]:
+                raise ValueError(
+                    f"The threat's integer lists column "
+                    f"{self.table.describe(formula.column)}, but its formula "
+                    f"{quote(formula.text)} can give fractions. List the formula's "
+                    "inputs in integer, or take that column out."
+                )
+        return whole
 
     def _bounds(self, slides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         low, high = self.threat.bounds or (None, None)
@@ -178,9 +338,8 @@ class Adversary:
         )
         return lower, upper
 
-    def _check_directions(
-        self, rises: np.ndarray, falls: np.ndarray, slides: np.ndarray
-    ) -> None:
+    def _check_directions(self, slides: np.ndarray) -> None:
+        rises, falls = self._rises, self._falls
         reject(
             self.table,
             rises & falls,
@@ -216,8 +375,8 @@ class Adversary:
             "The threat's integer lists {}, where X holds fractions. Round them, or "
             "apply the threat before any scaler.",
         )
-        stuck = self.integer & (self.budget > 0) & (self.budget < 1 - _WHOLE_TOLERANCE)
-        if stuck.any():
+        stuck = self.integer & (self.budget > 0) & (whole_steps(self.budget) < 1)
+        if (stuck := stuck & (self._relative == 0)).any():
             warnings.warn(
                 f"The budget of integer {describe(self.table, stuck)} rounds to zero, "
                 "so nothing moves there. Raise epsilon or scale, or use immutable.",

@@ -1,15 +1,36 @@
 """The categorical variables of a threat, as groups of one-hot coordinates."""
 
 import warnings
+from collections.abc import Mapping
+from itertools import chain, combinations
+from math import comb
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._labels import is_missing
 from .._table import Table
-from .columns import describe, find_column, find_columns, reject
+from .columns import describe, find_column, find_columns, per_column, reject
 from .model import ThreatModel
+
+_MAX_PLANS = 64
+
+
+class Plan(NamedTuple):
+    """One way to share the budget: some switches, and the rest for numeric columns."""
+
+    groups: np.ndarray  # (n_groups,): the variables that may switch
+    limit: int  # how many of them
+    paid: list[int]  # the variables whose costs add up to the plan's least cost
+
+
+class _Group(NamedTuple):
+    """One variable. Each array has shape (n_levels,)."""
+
+    block: np.ndarray  # its coordinates
+    can_enter: np.ndarray
+    can_leave: np.ndarray
 
 
 class Categories:
@@ -28,23 +49,36 @@ class Categories:
     appended : dict of int to (ndarray, ndarray)
         For each column in `categories` that can switch: the cell that stands for
         each of its levels, and that level's coordinate.
+    coordinates, can_enter : ndarray of shape (n_groups, n_levels)
+        Each variable's coordinates, padded to one length, and those open to a switch.
+    costs : ndarray of shape (n_groups,)
+        What a switch of each variable costs, in the units of ε.
+    plans : tuple of Plan
+        If switches compete with other moves for the budget, plans that between them
+        cover every legal set of switches.
+    plans_are_exact : bool
+        Whether the best switches of the best plan are the best of all.
     """
 
     def __init__(
-        self, threat: ThreatModel, table: Table, immutable: np.ndarray, active: bool
+        self, threat: ThreatModel, table: Table, immutable: np.ndarray, epsilon: float
     ) -> None:
         self.columns = np.zeros(table.n_columns, dtype=bool)
         self.in_one_hot = self.columns.copy()
         self.appended: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         self.n_coordinates = table.n_columns
-        self.limit = threat.max_category_changes if active else 0
-        # Per variable: its coordinates, the levels open to enter, and those to leave.
-        self._groups: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+        self.limit = threat.max_category_changes if epsilon else 0
+        self._epsilon = epsilon
+        self._groups: list[_Group] = []
+        self._group_columns: list[np.ndarray] = []
+        self._targets: dict[int, np.ndarray] = {}
         for key, levels in (threat.categories or {}).items():
             self._add_column(table, key, levels, immutable)
         for keys in threat.one_hot or ():
             self._add_one_hot(table, keys, immutable)
         self._pad_groups()
+        self.costs = self._costs(threat, table)
+        self.plans, self.plans_are_exact = self._plan(threat.norm)
 
     def expand(self, cells: np.ndarray) -> np.ndarray:
         """Return the coordinates of rows of cells."""
@@ -54,28 +88,67 @@ class Categories:
         ]
         return np.hstack([cells, *blocks]) if blocks else cells
 
-    def contract(self, coordinates: np.ndarray) -> np.ndarray:
-        """Return the cells that rows of coordinates stand for."""
-        cells = coordinates[:, : len(self.columns)].copy()
+    def switch(self, cells: np.ndarray, delta: np.ndarray) -> np.ndarray:
+        """Write into `cells` the levels that `delta` enters in appended coordinates."""
         for column, (levels, block) in self.appended.items():
-            cells[:, column] = levels[coordinates[:, block].argmax(axis=1)]
+            entered = delta[:, block[0] : block[-1] + 1]
+            rows = np.flatnonzero(entered.max(axis=1) > 0)
+            cells[rows, column] = levels[entered.argmax(axis=1)[rows]]
         return cells
+
+    def is_legal(self, coordinates: np.ndarray, delta: np.ndarray) -> np.ndarray:
+        """Return where a perturbation makes none but allowed switches, at any cost."""
+        own, can_switch = self.locate(coordinates)
+        legal, count = np.ones(len(own), dtype=bool), np.zeros(len(own))
+        for index, (block, can_enter, _) in enumerate(self._groups):
+            moves, positions = delta[:, block], np.arange(len(block))
+            level, switched = moves.argmax(axis=1), moves.any(axis=1)
+            expected = 1.0 * (positions == level[:, None]) - (
+                positions == own[:, [index]]
+            )
+            is_switch = (moves == expected).all(axis=1) & can_enter[level]
+            legal &= ~switched | (is_switch & can_switch[:, index])
+            count += switched
+        return legal & (count <= self.limit)
 
     def switchable(self) -> np.ndarray:
         """List the coordinates of every variable that can switch."""
-        return np.unique(self._coordinates)
+        return np.unique(self.coordinates)
 
-    def switches(
-        self, coordinates: np.ndarray, attacked: np.ndarray
-    ) -> tuple[np.ndarray, ...] | None:
-        """Return the arrays of a `Switches` for some rows, or None if none exist."""
+    def locate(self, coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's own level, and whether it can switch to another.
+
+        Both have shape (n_rows, n_groups). A level is a position in its group.
+        """
+        own = np.zeros((len(coordinates), len(self._groups)), dtype=np.int64)
+        can_switch = np.zeros_like(own, dtype=bool)
+        for index, (block, can_enter, can_leave) in enumerate(self._groups):
+            cells = coordinates[:, block]
+            own[:, index] = level = (cells == 1).argmax(axis=1)
+            has_other = can_enter.sum() > can_enter[level]
+            is_set = cells.max(axis=1) == 1  # and none is missing
+            can_switch[:, index] = is_set & can_leave[level] & has_other
+        return own, can_switch
+
+    def sizes(self, share: np.ndarray) -> np.ndarray:
+        """Return the switches' costs in budgets, given shares of ε of shape (n, 1)."""
+        with np.errstate(all="ignore"):
+            sizes = np.where(self.costs > 0, self.costs / (self._epsilon * share), 0)
+        return np.where(np.isclose(sizes, 1, rtol=1e-10, atol=0), 1, sizes)
+
+    def widen(
+        self, cells: np.ndarray, low: np.ndarray, high: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Add what switches can do to the least and greatest moves of some cells."""
         if not self._groups:
-            return None
-        is_own = (coordinates[:, self._coordinates] == 1) & self._can_leave
-        can_switch = is_own.any(axis=2) & attacked[:, None]
-        allowed = can_switch[..., None] & self._can_enter & ~is_own
-        mask = np.isin(np.arange(self.n_coordinates), self._coordinates)
-        return self._coordinates, is_own.argmax(axis=2), allowed, mask
+            return low, high
+        least = np.where(self.in_one_hot, 0, cells)
+        most = np.where(self.in_one_hot, 1, cells)
+        for column, targets in self._targets.items():
+            least[:, column] = targets.min(initial=np.inf)
+            most[:, column] = targets.max(initial=-np.inf)
+        with np.errstate(invalid="ignore"):
+            return np.fmin(low, least - cells), np.fmax(high, most - cells)
 
     def _claim(self, table: Table, columns: np.ndarray, field: str) -> None:
         reject(
@@ -112,7 +185,9 @@ class Categories:
         self.n_coordinates += len(levels)
         self.appended[column] = levels, block
         missing = np.array([is_missing(table.level(column, cell)) for cell in levels])
-        self._groups.append((block, np.isin(levels, allowed), ~missing))
+        self._groups.append(_Group(block, np.isin(levels, allowed), ~missing))
+        self._group_columns.append(np.arange(table.n_columns) == column)
+        self._targets[column] = np.array(allowed)
 
     def _add_one_hot(self, table: Table, keys: tuple, immutable: np.ndarray) -> None:
         mask = find_columns(table, keys, "one_hot")
@@ -136,17 +211,61 @@ class Categories:
                     stacklevel=2,
                 )
             self.in_one_hot |= mask & ~immutable
-            self._groups.append((block, ~immutable[block], ~immutable[block]))
+            self._groups.append(_Group(block, ~immutable[block], ~immutable[block]))
+            self._group_columns.append(mask)
 
     def _pad_groups(self) -> None:
-        width = max((len(block) for block, _, _ in self._groups), default=0)
-        self._coordinates = np.zeros((len(self._groups), width), dtype=np.int64)
-        self._can_enter = np.zeros_like(self._coordinates, dtype=bool)
-        self._can_leave = self._can_enter.copy()
-        for group, (block, can_enter, can_leave) in enumerate(self._groups):
-            self._coordinates[group] = np.resize(block, width)
-            self._can_enter[group, : len(block)] = can_enter
-            self._can_leave[group, : len(block)] = can_leave
+        width = max((len(group.block) for group in self._groups), default=0)
+        self.coordinates = np.zeros((len(self._groups), width), dtype=np.int64)
+        self.can_enter = np.zeros_like(self.coordinates, dtype=bool)
+        for index, (block, can_enter, _) in enumerate(self._groups):
+            self.coordinates[index] = np.resize(block, width)
+            self.can_enter[index, : len(block)] = can_enter
+
+    def _costs(self, threat: ThreatModel, table: Table) -> np.ndarray:
+        costs = per_column(table, threat.category_cost, "category_cost", np.nan)
+        if isinstance(threat.category_cost, Mapping):
+            named = find_columns(table, tuple(threat.category_cost), "category_cost")
+            reject(
+                table,
+                named & ~self.columns,
+                "The threat's category_cost names {}, which cannot switch. List each "
+                "in categories or one_hot too.",
+            )
+        else:
+            named = self.columns & (threat.category_cost is not None)
+        reject(
+            table,
+            named & ~(np.isfinite(costs) & (costs >= 0)),
+            "The threat's category_cost needs a finite number >= 0 for {}.",
+        )
+        by_group = []
+        for mask in self._group_columns:
+            given = set(costs[mask & named].tolist()) or {0.0}
+            reject(
+                table,
+                mask & (len(given) > 1),
+                "The threat's category_cost differs within the one_hot group of {}, "
+                "which is one variable. Give it one cost.",
+            )
+            by_group.append(given.pop())
+        return np.array(by_group)
+
+    def _plan(self, norm: float) -> tuple[tuple[Plan, ...], bool]:
+        """Return the `plans`, and whether each has but one price."""
+        priced, every = np.flatnonzero(self.costs), np.ones(len(self.costs), dtype=bool)
+        if norm == np.inf or not len(priced):
+            return (), True
+        counts = range(min(self.limit, len(self.costs)) + 1)
+        is_uniform = len(set(self.costs.tolist())) == 1
+        if is_uniform or sum(comb(len(priced), n) for n in counts) > _MAX_PLANS:
+            cheapest = self.costs.argsort().tolist()
+            return tuple(Plan(every, n, cheapest[:n]) for n in counts), is_uniform
+        plans = []
+        for paid in chain.from_iterable(combinations(priced, n) for n in counts):
+            groups = (self.costs == 0) | np.isin(np.arange(len(every)), paid)
+            plans.append(Plan(groups, self.limit, list(paid)))
+        return tuple(plans), True
 
 
 def _is_one_hot(cells: np.ndarray) -> bool:

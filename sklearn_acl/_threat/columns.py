@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._table import Table
+from .expressions import quote
 
 
 def find_column(table: Table, key: Any, field: str) -> int:
@@ -25,6 +26,24 @@ def find_column(table: Table, key: Any, field: str) -> int:
             "comes before the encoder, pass it as the encoder's preprocessor instead."
         )
     raise ValueError(f"The threat's {field} names column {key!r}, not in X. {known}")
+
+
+def find_named_column(table: Table, name: str, text: str, field: str) -> int:
+    """Find a numeric column that the expression `text` names."""
+    names = table.names or range(table.n_columns)
+    found = [j for j, known in enumerate(names) if str(known) == name]
+    if not found and not any(isinstance(known, str) for known in names):
+        found = [j for j, known in enumerate(names) if f"x{known}" == name]
+    where = f"{quote(text)} in the threat's {field} names column {name!r}"
+    if len(found) != 1:
+        known = table.names or f"x0 to x{table.n_columns - 1}"
+        problem = "more than once in X" if found else "not in X"
+        raise ValueError(f"{where}, which is {problem}. Its columns are {known}.")
+    if found[0] in table.levels:
+        raise ValueError(
+            f"{where}, which holds strings or categories. Give it a numeric dtype."
+        )
+    return found[0]
 
 
 def find_columns(table: Table, keys: tuple | None, field: str) -> np.ndarray:

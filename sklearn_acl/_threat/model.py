@@ -7,8 +7,17 @@ from typing import Any
 import numpy as np
 
 from .._validation import check_count, check_option
+from .expressions import parse_constraint, parse_formula
 
 COLUMN_FIELDS = ("immutable", "integer", "increase_only", "decrease_only")
+_VALUE_FIELDS = (
+    "scale",
+    "relative",
+    "bounds",
+    "categories",
+    "category_cost",
+    "derived",
+)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -25,15 +34,18 @@ class ThreatModel:
         The norm of the ball, after each column's move is divided by its `scale`.
     scale : per-column values, default=None
         One multiplier of `epsilon` per numeric column, such as ``X.std(axis=0)``.
-        Given by name, it must cover every column that can move. A column's budget is
-        the same on every row.
+        Given by name, it must cover every column that can move, but for those in
+        `relative` and `derived`.
+    relative : per-column values, default=None
+        ``{column: share}``. A cell's scale is that share of its own clean magnitude,
+        plus its `scale` if it has one: ``{"amount": 0.2}`` at ε = 1 is ±20%.
     bounds : (low, high), default=None
         Per-column values, or None for no limit. Training rows must respect them. In
         scoring, a cell that is already outside may only move inwards.
     immutable : columns, default=None
         Columns that cannot move. It wins over every other field.
     integer : columns, default=None
-        Columns that move by whole numbers. It needs ``norm=np.inf``.
+        Columns that move by whole numbers.
     increase_only, decrease_only : columns, default=None
         Columns that move in one direction.
     categories : dict, default=None
@@ -41,8 +53,21 @@ class ThreatModel:
         A string column that is not listed cannot move.
     one_hot : list of columns, default=None
         Groups of 0/1 columns, each of which is one categorical variable.
+    category_cost : dict or float, default=None
+        ``{column: cost}``, in the units of `epsilon`. A switch counts in the norm as
+        one move of that size; by default it is free. Any column of a `one_hot` group
+        names the group.
     max_category_changes : int, default=1
         How many of the variables in `categories` and `one_hot` may switch per row.
+    derived : dict, default=None
+        ``{column: expression}``, such as ``{"ratio": "amount / income"}``. The column
+        never moves by itself, and is recomputed from the moved row. Expressions are
+        parsed, never run. They hold numbers, column names (in backticks if odd; ``x0``,
+        ``x1`` for an array), ``+ - * / **``, and ``abs``, ``exp``, ``log``, ``log1p``,
+        ``log2``, ``log10``, ``sqrt``, ``min`` and ``max``.
+    constraints : list of str, default=None
+        Linear inequalities, such as ``["loan <= price", "a + b <= 1"]``. A row that
+        already breaks one may not break it further.
     classes : list, default=None
         The classes whose rows the attacker controls; by default all.
 
@@ -52,8 +77,10 @@ class ThreatModel:
     ThreatModel(bounds=(0, None), increase_only=('n_links',), classes=('spam',))
     """
 
+    # A threat that was pickled without a field reads the default from the class.
     norm: float = np.inf
     scale: Any = None
+    relative: Any = None
     bounds: Any = None
     immutable: Any = None
     integer: Any = None
@@ -61,15 +88,22 @@ class ThreatModel:
     decrease_only: Any = None
     categories: Any = None
     one_hot: Any = None
+    category_cost: Any = None
     max_category_changes: int = 1
+    derived: Any = None
+    constraints: Any = None
     classes: Any = None
 
     def __post_init__(self) -> None:
-        for name in ("scale", "bounds", "categories"):
+        for name in _VALUE_FIELDS:
             object.__setattr__(self, name, _freeze(getattr(self, name)))
-        for name in (*COLUMN_FIELDS, "one_hot", "classes"):
+        for name in (*COLUMN_FIELDS, "one_hot", "constraints", "classes"):
             object.__setattr__(self, name, _freeze_list(getattr(self, name)))
         self._check_shapes()
+        for formula in (self.derived or {}).values():
+            parse_formula(formula)
+        for constraint in self.constraints or ():
+            parse_constraint(constraint)
 
     def _check_shapes(self) -> None:
         check_option(self.norm, "norm", (np.inf, 2, 1))
@@ -78,8 +112,11 @@ class ThreatModel:
             isinstance(self.bounds, tuple) and len(self.bounds) == 2
         ):
             raise ValueError(f"bounds must be a pair (low, high); got {self.bounds!r}.")
-        if self.integer and self.norm != np.inf:
-            raise ValueError(f"integer needs norm=np.inf; got norm={self.norm!r}.")
+        if not isinstance(self.derived, Mapping | None):
+            raise ValueError(
+                "derived must be a dict from a column to its formula, such as "
+                f"{{'ratio': 'amount / income'}}; got {self.derived!r}."
+            )
         if self.categories is not None and not (
             isinstance(self.categories, Mapping)
             and all(isinstance(levels, tuple) for levels in self.categories.values())

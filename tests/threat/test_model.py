@@ -53,7 +53,6 @@ def test_a_threat_is_an_immutable_value():
         ({"immutable": ["price"]}, "immutable names column 'price'"),
         ({"immutable": [6]}, "immutable names column 6"),
         ({"immutable": [True, False]}, "immutable has 2 entries"),
-        ({"integer": ["items"], "norm": 2}, "integer needs norm"),
         ({"integer": ["amount"]}, "integer lists column 'amount', where X holds"),
         ({"integer": ["country"]}, "integer lists non-numeric"),
         ({"increase_only": [0], "decrease_only": ["amount"]}, "both increase_only"),

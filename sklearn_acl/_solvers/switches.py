@@ -1,0 +1,134 @@
+"""Category switches, as perturbations of one-hot coordinates."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._threat import Adversary, Plan
+from .norms import rounding_error
+
+
+@dataclass(frozen=True)
+class Switches:
+    """Categorical variables, each a group of one-hot coordinates.
+
+    A switch is a perturbation of -1 on a row's own level and +1 on another.
+    """
+
+    coordinates: Tensor  # (n_groups, n_levels), padded with levels that none can enter
+    can_enter: Tensor  # (n_groups, n_levels)
+    own: Tensor  # (n_rows, n_groups): the position of each row's own level
+    can_switch: Tensor  # (n_rows, n_groups)
+    mask: Tensor  # (n_coordinates,): true on every coordinate of a group
+    # The levels that can be entered, without the padding: coordinates, and groups.
+    targets: Tensor
+    target_groups: Tensor
+    limit: int
+    # (n_rows, n_groups): the part of ‖δ‖ᵖ ≤ 1 that a switch takes, if any does.
+    prices: Tensor | None = None
+    plans: tuple[Plan, ...] = ()
+
+    @classmethod
+    def around(
+        cls,
+        adversary: Adversary,
+        coordinates: np.ndarray,
+        attacked: np.ndarray,
+        share: np.ndarray,
+        like: Tensor,
+    ) -> "Switches | None":
+        categories = adversary.categories
+        if not categories.can_enter.any():
+            return None
+        own, can_switch = categories.locate(coordinates)
+        sizes = categories.sizes(share)
+        arrays = (
+            categories.coordinates,
+            categories.can_enter,
+            own,
+            can_switch & attacked[:, None] & (sizes <= 1),
+            np.isin(np.arange(categories.n_coordinates), categories.coordinates),
+            categories.coordinates[categories.can_enter],
+            categories.can_enter.nonzero()[0],
+        )
+        prices = None
+        if categories.plans:
+            prices = torch.as_tensor(sizes.clip(max=2) ** adversary.threat.norm)
+            prices = prices.to(like).expand(len(own), -1)
+        tensors = (torch.as_tensor(array, device=like.device) for array in arrays)
+        return cls(*tensors, categories.limit, prices, categories.plans)  # type: ignore[call-arg, arg-type]
+
+    @property
+    def own_coordinates(self) -> Tensor:
+        """The coordinate of each row's own level, (n_rows, n_groups)."""
+        return self.coordinates.T.gather(0, self.own)
+
+    @property
+    def allowed(self) -> Tensor:
+        """Where a row may switch to a level, (n_rows, n_groups, n_levels)."""
+        allowed = self.can_switch[..., None] & self.can_enter
+        return allowed.scatter(2, self.own[..., None], False)
+
+    def choose(self, scores: Tensor) -> Tensor:
+        """Return the legal switches that gain the most score, the best ones first."""
+        own, offered = self.own_coordinates, scores[:, self.targets]
+        groups = self.target_groups.expand_as(offered)
+        best = offered.new_full(own.shape, -torch.inf)
+        best = best.scatter_reduce(1, groups, offered, "amax")
+        last = scores.shape[1] - 1
+        winners = torch.where(offered == best.gather(1, groups), self.targets, last)
+        level = torch.full_like(own, last).scatter_reduce(1, groups, winners, "amin")
+        gain = torch.where(self.can_switch, best - scores.gather(1, own), 0)
+        gain, top = gain.topk(min(self.limit, gain.shape[1]), dim=1)
+        taken = (gain > 0).to(scores)
+        if self.prices is not None:
+            spent = (self.prices.gather(1, top) * taken).cumsum(dim=1)
+            taken = taken * (spent <= 1 + rounding_error(spent))
+        delta = torch.zeros_like(scores).scatter_add_(1, level.gather(1, top), taken)
+        return delta.scatter_add_(1, own.gather(1, top), -taken)
+
+    def spent(self, chosen: Tensor) -> Tensor:
+        """Return the part of the budget that some switches take, (n_rows, 1)."""
+        if self.prices is None:
+            return torch.zeros_like(chosen[:, :1])
+        made = chosen.gather(1, self.own_coordinates) < 0
+        return (self.prices * made).sum(dim=1, keepdim=True)
+
+    def within(self, plan: Plan) -> "Switches":
+        """Allow only the switches of a plan."""
+        groups = torch.as_tensor(plan.groups, device=self.own.device)
+        return replace(self, can_switch=self.can_switch & groups, limit=plan.limit)
+
+    def force_levels(self, position: Tensor, coordinates: Tensor) -> Tensor:
+        """Make each row prefer the levels at some coordinates to any other switch."""
+        return position.scatter(1, coordinates, 8.0)
+
+    def open_levels(self) -> list[tuple[int, int]]:
+        """List each (group, level) that some row may switch to."""
+        pairs = self.can_enter.nonzero()[self._open_targets().any(dim=0)]
+        return [(group, level) for group, level in pairs.tolist()]
+
+    def movable(self) -> Tensor:
+        """Return the mask of the rows that can make a switch."""
+        return self.can_switch.any(dim=1)
+
+    def hull(self, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+        """Widen a box, (n_rows, n_coordinates) at each end, to hold every switch."""
+        return (
+            low.scatter_add(1, self.own_coordinates, -self.can_switch.to(low)),
+            high.index_add(1, self.targets, self._open_targets().to(high)),
+        )
+
+    def take(self, rows: Tensor) -> "Switches":
+        return replace(
+            self,
+            own=self.own[rows],
+            can_switch=self.can_switch[rows],
+            prices=None if self.prices is None else self.prices[rows],
+        )
+
+    def _open_targets(self) -> Tensor:
+        is_other = self.own_coordinates[:, self.target_groups] != self.targets
+        return self.can_switch[:, self.target_groups] & is_other
