@@ -1,6 +1,7 @@
 """The user's container as a matrix of floats, and back."""
 
 from collections.abc import Iterator
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -86,6 +87,13 @@ class Table:
     def rows(self, rows: np.ndarray | slice = _ALL) -> np.ndarray:
         """Return some rows of cells, dense."""
         return to_dense(self.cells[rows])
+
+    def take(self, rows: np.ndarray) -> "Table":
+        """Return the table of some rows, in which each code keeps its meaning."""
+        part = copy(self)
+        part.X, part.n_rows = take_rows(self.X, rows), len(rows)
+        part.cells = part.X if self.cells is self.X else self.cells[rows]
+        return part
 
     def sample(self, limit: int) -> np.ndarray:
         """Choose evenly spaced rows: `limit` of them, or fewer of a very wide table."""

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -127,6 +128,12 @@ class Adversary:
         is_knapsack = competing and not self.counts_steps
         return self.categories.plans_are_exact and not (self.relations or is_knapsack)
 
+    def take(self, rows: np.ndarray) -> "Adversary":
+        """Return this adversary, with its units and coordinates, on some rows."""
+        part = copy(self)
+        part.table = self.table.take(rows)
+        return part
+
     def coordinates(self, rows: np.ndarray) -> np.ndarray:
         """Return rows as a network reads them: cells, then one-hot categories."""
         return self.categories.expand(self.table.rows(rows))
@@ -167,14 +174,19 @@ class Adversary:
         cells = cells.clip(np.fmin(self._lower, before), np.fmax(self._upper, before))
         return self.table.rebuild(rows, self._derive(before, cells), self._whole)
 
-    def cost(self, rows: np.ndarray, delta: np.ndarray) -> np.ndarray:
-        """Return the smallest ε whose ball holds each perturbation, (n_rows,)."""
+    def sizes(self, rows: np.ndarray, delta: np.ndarray) -> np.ndarray:
+        """Return each column's move in the units of ε, (n_rows, n_columns).
+
+        A switch has its cost, which in a `one_hot` group goes to the column entered.
+        """
         moves = abs(delta[:, : self.table.n_columns]) * self.budget
         with np.errstate(all="ignore"):
             sizes = np.where(moves, moves / self._cell_scales(self.table.rows(rows)), 0)
-        switched = (delta[:, self.categories.coordinates] != 0).any(axis=2)
-        sizes = np.hstack([sizes, switched * self.categories.costs])
-        return np.linalg.norm(sizes, self.threat.norm, axis=1)
+        return sizes + self.categories.costs_by_column(delta)
+
+    def cost(self, rows: np.ndarray, delta: np.ndarray) -> np.ndarray:
+        """Return the smallest ε whose ball holds each perturbation, (n_rows,)."""
+        return np.linalg.norm(self.sizes(rows, delta), self.threat.norm, axis=1)
 
     def is_legal(
         self, rows: np.ndarray, delta: np.ndarray, share: np.ndarray | None = None

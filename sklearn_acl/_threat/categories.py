@@ -26,9 +26,10 @@ class Plan(NamedTuple):
 
 
 class _Group(NamedTuple):
-    """One variable. Each array has shape (n_levels,)."""
+    """One variable."""
 
-    block: np.ndarray  # its coordinates
+    columns: np.ndarray  # (n_columns,): the mask of its column, or its one-hot columns
+    block: np.ndarray  # (n_levels,), like the rest: its coordinates
     can_enter: np.ndarray
     can_leave: np.ndarray
 
@@ -70,7 +71,6 @@ class Categories:
         self.limit = threat.max_category_changes if epsilon else 0
         self._epsilon = epsilon
         self._groups: list[_Group] = []
-        self._group_columns: list[np.ndarray] = []
         self._targets: dict[int, np.ndarray] = {}
         for key, levels in (threat.categories or {}).items():
             self._add_column(table, key, levels, immutable)
@@ -100,7 +100,7 @@ class Categories:
         """Return where a perturbation makes none but allowed switches, at any cost."""
         own, can_switch = self.locate(coordinates)
         legal, count = np.ones(len(own), dtype=bool), np.zeros(len(own))
-        for index, (block, can_enter, _) in enumerate(self._groups):
+        for index, (_, block, can_enter, _) in enumerate(self._groups):
             moves, positions = delta[:, block], np.arange(len(block))
             level, switched = moves.argmax(axis=1), moves.any(axis=1)
             expected = 1.0 * (positions == level[:, None]) - (
@@ -122,7 +122,7 @@ class Categories:
         """
         own = np.zeros((len(coordinates), len(self._groups)), dtype=np.int64)
         can_switch = np.zeros_like(own, dtype=bool)
-        for index, (block, can_enter, can_leave) in enumerate(self._groups):
+        for index, (_, block, can_enter, can_leave) in enumerate(self._groups):
             cells = coordinates[:, block]
             own[:, index] = level = (cells == 1).argmax(axis=1)
             has_other = can_enter.sum() > can_enter[level]
@@ -135,6 +135,17 @@ class Categories:
         with np.errstate(all="ignore"):
             sizes = np.where(self.costs > 0, self.costs / (self._epsilon * share), 0)
         return np.where(np.isclose(sizes, 1, rtol=1e-10, atol=0), 1, sizes)
+
+    def costs_by_column(self, delta: np.ndarray) -> np.ndarray:
+        """Return what the switches of a perturbation cost, (n_rows, n_columns)."""
+        paid = np.zeros((len(delta), len(self.columns)))
+        for group, cost in zip(self._groups, self.costs, strict=True):
+            entered = delta[:, group.block] > 0
+            is_appended = group.block[0] >= len(self.columns)
+            paid[:, group.columns] = cost * (
+                entered.any(axis=1, keepdims=True) if is_appended else entered
+            )
+        return paid
 
     def widen(
         self, cells: np.ndarray, low: np.ndarray, high: np.ndarray
@@ -163,7 +174,8 @@ class Categories:
         self, table: Table, key: Any, targets: tuple, immutable: np.ndarray
     ) -> None:
         column = find_column(table, key, "categories")
-        self._claim(table, np.arange(table.n_columns) == column, "categories")
+        mask = np.arange(table.n_columns) == column
+        self._claim(table, mask, "categories")
         targets = tuple(target for target in targets if not is_missing(target))
         if column not in table.levels and not all(isinstance(t, Real) for t in targets):
             raise ValueError(
@@ -185,8 +197,7 @@ class Categories:
         self.n_coordinates += len(levels)
         self.appended[column] = levels, block
         missing = np.array([is_missing(table.level(column, cell)) for cell in levels])
-        self._groups.append(_Group(block, np.isin(levels, allowed), ~missing))
-        self._group_columns.append(np.arange(table.n_columns) == column)
+        self._groups.append(_Group(mask, block, np.isin(levels, allowed), ~missing))
         self._targets[column] = np.array(allowed)
 
     def _add_one_hot(self, table: Table, keys: tuple, immutable: np.ndarray) -> None:
@@ -211,14 +222,14 @@ class Categories:
                     stacklevel=2,
                 )
             self.in_one_hot |= mask & ~immutable
-            self._groups.append(_Group(block, ~immutable[block], ~immutable[block]))
-            self._group_columns.append(mask)
+            is_open = ~immutable[block]
+            self._groups.append(_Group(mask, block, is_open, is_open))
 
     def _pad_groups(self) -> None:
         width = max((len(group.block) for group in self._groups), default=0)
         self.coordinates = np.zeros((len(self._groups), width), dtype=np.int64)
         self.can_enter = np.zeros_like(self.coordinates, dtype=bool)
-        for index, (block, can_enter, _) in enumerate(self._groups):
+        for index, (_, block, can_enter, _) in enumerate(self._groups):
             self.coordinates[index] = np.resize(block, width)
             self.can_enter[index, : len(block)] = can_enter
 
@@ -240,7 +251,7 @@ class Categories:
             "The threat's category_cost needs a finite number >= 0 for {}.",
         )
         by_group = []
-        for mask in self._group_columns:
+        for mask, *_ in self._groups:
             given = set(costs[mask & named].tolist()) or {0.0}
             reject(
                 table,
@@ -264,7 +275,7 @@ class Categories:
         plans = []
         for paid in chain.from_iterable(combinations(priced, n) for n in counts):
             groups = (self.costs == 0) | np.isin(np.arange(len(every)), paid)
-            plans.append(Plan(groups, self.limit, list(paid)))
+            plans.append(Plan(groups, self.limit, list(map(int, paid))))
         return tuple(plans), True
 
 

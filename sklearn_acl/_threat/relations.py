@@ -145,8 +145,8 @@ class Relations:
         eye, values, moves = np.eye(len(self.columns)), {}, []
         for column, place in self._place.items():
             slope, cell = np.broadcast_to(eye[place], cells.shape), cells[:, place]
-            ends = cell + low[:, place], cell + high[:, place]
-            values[column] = Enclosure(slope, cell, cell, *ends)
+            least, most = cell + low[:, place], cell + high[:, place]
+            values[column] = Enclosure(slope, cell, cell, least, most)
         for formula, sources in zip(self.formulas, self._sources, strict=True):
             inputs = {name: values[j] for name, j in formula.inputs.items()}
             value, stored = enclose(formula.expression, inputs), values[formula.column]
