@@ -111,6 +111,11 @@ class Categories:
             count += switched
         return legal & (count <= self.limit)
 
+    @property
+    def blocks(self) -> list[np.ndarray]:
+        """The coordinates of each variable, without padding."""
+        return [group.block for group in self._groups]
+
     def switchable(self) -> np.ndarray:
         """List the coordinates of every variable that can switch."""
         return np.unique(self.coordinates)
