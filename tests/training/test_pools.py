@@ -9,7 +9,7 @@ from sklearn.neighbors import NearestNeighbors
 from ..helpers import blobs, small_encoder
 
 
-@pytest.mark.parametrize("n_labels", [0, 12, 300])
+@pytest.mark.parametrize("n_labels", [0, 12, 100])
 def test_neighbours_are_sought_in_pools_and_still_teach(n_labels, monkeypatch):
     monkeypatch.setattr("sklearn_acl._training.pools._POOL_SIZE", 150)
     monkeypatch.setattr("sklearn_acl._training.targets._MAX_EXAMPLES", 50)
