@@ -1,5 +1,6 @@
 """A whole fitted classifier as one torch module."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -15,8 +16,8 @@ def to_torch(estimator: Any) -> torch.nn.Module:
     Parameters
     ----------
     estimator : fitted classifier
-        It may hold the encoder or not. A step that has no translation raises a
-        ValueError that names it.
+        It may hold the encoder or not. A step that can only be called, such as a
+        function of your own, has no true gradient and raises a ValueError.
 
     Returns
     -------
@@ -38,4 +39,11 @@ def to_torch(estimator: Any) -> torch.nn.Module:
     widths = [step.n_features_in_ for step in steps if hasattr(step, "n_features_in_")]
     if not widths:
         refuse(steps[0], "it does not say how many columns it takes")
-    return Network(lower_classifier(estimator, numeric_columns(widths[0]))).eval()
+    network = lower_classifier(estimator, numeric_columns(widths[0]))
+    if network.unproven:
+        warnings.warn(
+            f"The module may differ from the estimator: {'; '.join(network.unproven)}. "
+            "Compare the two on your own rows.",
+            stacklevel=2,
+        )
+    return Network(network).eval()

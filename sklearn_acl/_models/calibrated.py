@@ -18,7 +18,13 @@ from .._devices import CPU
 from .._exceptions import UnsupportedError
 from .._progress import Progress
 from .._solvers import Best, Goal
-from .._translate import Columns, classifier_logits, overridden, steps_of
+from .._translate import (
+    Columns,
+    classifier_logits,
+    doubts_about_wrappers,
+    overridden,
+    steps_of,
+)
 from .._translate.threshold import Threshold
 from .base import Model, Proof
 from .decision import refuse_certificate
@@ -172,7 +178,7 @@ class CalibratedModel(Model):
         )
 
     def _check_known(self) -> None:
-        reasons = []
+        reasons = doubts_about_wrappers(self.estimator)
         if overridden(self._head, CalibratedClassifierCV, "predict", "predict_proba"):
             reasons.append("it does not predict as CalibratedClassifierCV does")
         if reasons:

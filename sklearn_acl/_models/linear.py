@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from .._attacks import GradientAttack
-from .._solvers.relaxation.crown import times
+from .._solvers.weights import times
 from .base import Proof
 from .margins import MAX_PAIRED_CLASSES, Margins
 from .network import NetworkModel

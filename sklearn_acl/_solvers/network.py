@@ -3,51 +3,69 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import singledispatch
+from typing import Any
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor, nn
 
 from .._devices import CPU
 from .._translate import layers as numpy_layers
 from .._translate import maps
+from .weights import affine, as_tensor, interval
 
 
-def _log1p(x: Tensor) -> Tensor:
-    if (x <= -1).any():
-        raise ValueError(maps.LOG1P_DOMAIN)
-    return x.log1p()
+def _away_from_zero(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """Make a function 0 at 0, with a slope of 0 in place of its infinite one."""
+    return lambda x: function(x.masked_fill(x == 0, 1)) * (x != 0)
 
 
 _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu,
     "tanh": torch.tanh,
     "logistic": torch.sigmoid,
-    "log1p": _log1p,
+    "expit": torch.sigmoid,
+    "log1p": torch.log1p,
+    "log": torch.log,
+    "sqrt": _away_from_zero(torch.sqrt),
+    "cbrt": _away_from_zero(lambda x: x.sign() * x.abs().pow(1 / 3)),
+    "exp": torch.exp,
+    "expm1": torch.expm1,
+    "arcsinh": torch.asinh,
+    "arctan": torch.atan,
+    "probit": lambda x: torch.special.ndtri(x.clamp(maps.TAIL, 1 - maps.TAIL)),
+    "log_count": lambda x: torch.where(x > 1, 1 + x.clamp_min(1).log(), x),
+    "log_frequency": _away_from_zero(lambda x: 1 + x.log()),
 }
-_HIDDEN_ACTIVATIONS = ("relu", "tanh", "logistic")
 
 
-def _constant(array: np.ndarray) -> nn.Parameter:
-    tensor = torch.tensor(array, dtype=torch.float64, device=CPU)
-    return nn.Parameter(tensor, requires_grad=False)
+def _inside(name: str, x: Tensor, rounding: Tensor | float) -> Tensor:
+    """Check the inputs of a function, forgiving `rounding` past a closed edge."""
+    if (domain := maps.DOMAINS.get(name)) is None:
+        return x
+    if (x < domain.edge - rounding if domain.is_closed else x <= domain.edge).any():
+        domain.complain()
+    return x.clamp_min(domain.edge) if domain.is_closed else x
 
 
-def _affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    if weight.ndim == 1:
-        return torch.addcmul(bias, x, weight)
-    return torch.addmm(bias, x, weight.T)
+def _constant(array: numpy_layers.Weight | float) -> nn.Parameter:
+    return nn.Parameter(as_tensor(array), requires_grad=False)
 
 
 class Affine(nn.Module):
-    """x Wᵀ + b. A weight of one dimension is the diagonal of W."""
+    """x Wᵀ + b, for a weight in any of the forms that `weights` describes."""
 
-    def __init__(self, weight: np.ndarray, bias: np.ndarray) -> None:
+    def __init__(self, weight: numpy_layers.Weight, bias: np.ndarray) -> None:
         super().__init__()
         self.weight, self.bias = _constant(weight), _constant(bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        return _affine(x, self.weight.to(x), self.bias.to(x))
+        return affine(x, self.weight.to(x), self.bias.to(x))
+
+    def interval(self, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the range of each output over a box of inputs."""
+        return interval(low, high, self.weight.to(low), self.bias.to(low))
 
 
 class Nonlinearity(nn.Module):
@@ -69,14 +87,48 @@ class Nonlinearity(nn.Module):
 class Monotone(Nonlinearity):
     """A non-decreasing function of each column."""
 
+    @property
+    def blur(self) -> Tensor | float:
+        """The step that this stands for lies between f(x - blur) and f(x + blur)."""
+        return 0.0
+
 
 class Activation(Monotone):
-    def __init__(self, name: str, width: int) -> None:
+    def __init__(
+        self, name: str, width: int, rounding: np.ndarray | float = 0.0
+    ) -> None:
         super().__init__(width)
-        self.name = name
+        self.name, self.rounding = name, _constant(rounding)
 
     def function(self, x: Tensor) -> Tensor:
-        return _FUNCTIONS[self.name](x)
+        rounding = getattr(self, "rounding", 0.0)  # which release 0.1.0 did not save
+        return _FUNCTIONS[self.name](_inside(self.name, x, rounding))
+
+
+class Clip(Monotone):
+    def __init__(self, function: maps.Clip, width: int) -> None:
+        super().__init__(width)
+        self.low, self.high = _constant(function.low), _constant(function.high)
+
+    def function(self, x: Tensor) -> Tensor:
+        return x.clamp(self.low.to(x), self.high.to(x))
+
+
+class Power(Monotone):
+    def __init__(self, function: maps.Power, width: int) -> None:
+        super().__init__(width)
+        self.name, self.exponents = function.name, _constant(function.exponents)
+
+    def function(self, x: Tensor) -> Tensor:
+        exponent = self.exponents.to(x)
+        if self.name == "box-cox":
+            sign, logarithm = torch.ones_like(x), _inside(self.name, x, 0).log()
+        else:
+            sign = 1 - 2 * (x < 0).to(x)
+            exponent = torch.where(x < 0, 2 - exponent, exponent)
+            logarithm = (sign * x).log1p()
+        exponent = exponent.masked_fill(exponent == 0, 1e-20)
+        return sign * (exponent * logarithm).expm1() / exponent
 
 
 class PiecewiseLinear(Monotone):
@@ -84,6 +136,11 @@ class PiecewiseLinear(Monotone):
         super().__init__(width)
         self.knots = _constant(function.knots)
         self.x, self.y, self.slope = map(_constant, function.segments)
+        self._blur = _constant(function.blur) if np.any(function.blur) else 0.0
+
+    @property
+    def blur(self) -> Tensor | float:
+        return self._blur
 
     def function(self, x: Tensor) -> Tensor:
         columns = x.detach().T.contiguous()
@@ -92,6 +149,52 @@ class PiecewiseLinear(Monotone):
             a.to(x).gather(1, index).T for a in (self.x, self.y, self.slope)
         )
         return torch.addcmul(y0, slope, x - x0)
+
+
+class Composed(Monotone):
+    def __init__(self, function: maps.Composed, width: int) -> None:
+        super().__init__(width)
+        self.inner = _as_monotone(function.inner, width)
+        self.outer = _as_monotone(function.outer, width)
+
+    @property
+    def blur(self) -> Tensor | float:
+        return self.inner.blur
+
+    def function(self, x: Tensor) -> Tensor:
+        return self.outer(self.inner(x))
+
+
+class SideBySide(Monotone):
+    """Several maps, `parts`, each on its own run of columns."""
+
+    def __init__(self, function: maps.SideBySide, width: int) -> None:
+        super().__init__(width)
+        self.widths = list(function.widths)
+        self.parts: Any = nn.ModuleList(map(_as_monotone, function.parts, self.widths))
+
+    @property
+    def blur(self) -> Tensor | float:
+        like = next(self.parameters())
+        return torch.cat([like.new_zeros(p.width) + p.blur for p in self.parts])
+
+    def function(self, x: Tensor) -> Tensor:
+        runs = zip(self.parts, x.split(self.widths, dim=1), strict=True)
+        return torch.cat([part(run) for part, run in runs], dim=1)
+
+
+_TWINS: dict[type, Callable[[Any, int], Monotone]] = {
+    maps.Activation: lambda f, width: Activation(f.name, width, f.rounding),
+    maps.Clip: Clip,
+    maps.Power: Power,
+    maps.PiecewiseLinear: PiecewiseLinear,
+    maps.Composed: Composed,
+    maps.SideBySide: SideBySide,
+}
+
+
+def _as_monotone(function: maps.MonotoneMap, width: int) -> Monotone:
+    return _TWINS[type(function)](function, width)
 
 
 class Normalize(Nonlinearity):
@@ -105,6 +208,36 @@ class Normalize(Nonlinearity):
 
     def function(self, x: Tensor) -> Tensor:
         return nn.functional.normalize(x, self.norm, dim=1, eps=numpy_layers.MIN_NORM)
+
+
+class Called(Nonlinearity):
+    """The user's own code. Its values are true, and its gradient is only a guide."""
+
+    def __init__(self, layer: numpy_layers.Called) -> None:
+        super().__init__(layer.width)
+        self.layer = layer
+
+    def forward(self, x: Tensor, room: Tensor | None = None) -> Tensor:
+        """`room`, (2, n_rows, n_coordinates), is how far δ may still fall and rise."""
+        if room is not None:
+            room = room[..., self.layer.callee.coordinates]
+        outputs = _Call.apply(x[:, : self.width], self.layer, room)
+        return torch.cat([outputs, x[:, self.width :]], dim=1)
+
+
+class _Call(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, layer: numpy_layers.Called, room: Tensor | None
+    ) -> Tensor:
+        ctx.inputs, ctx.layer, ctx.room = x.numpy(force=True), layer, room
+        return x.new_tensor(layer.apply(ctx.inputs))
+
+    @staticmethod
+    def backward(ctx: Any, weights: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+        room = None if ctx.room is None else ctx.room.numpy(force=True)
+        slopes = ctx.layer.slopes(ctx.inputs, weights.numpy(force=True), room)
+        return weights.new_tensor(slopes), None, None
 
 
 class Flags(nn.Module):
@@ -144,14 +277,16 @@ def _(layer: numpy_layers.Normalize) -> nn.Module:
 
 @as_module.register
 def _(layer: numpy_layers.Monotone) -> nn.Module:
-    if isinstance(layer.function, maps.PiecewiseLinear):
-        return PiecewiseLinear(layer.function, layer.width)
-    assert isinstance(layer.function, maps.Activation)
-    return Activation(layer.function.name, layer.width)
+    return _as_monotone(layer.function, layer.width)
+
+
+@as_module.register
+def _(layer: numpy_layers.Called) -> nn.Module:
+    return Called(layer)
 
 
 class Network(nn.Module):
-    """A translated network, from rows to its true outputs and gradients."""
+    """A network that was translated for any rows, with true outputs and gradients."""
 
     def __init__(self, network: numpy_layers.Network) -> None:
         super().__init__()
@@ -162,18 +297,29 @@ class Network(nn.Module):
     def forward(self, X: Tensor) -> Tensor:
         if not X.is_floating_point():
             raise TypeError(f"X must be a float32 or float64 tensor; got {X.dtype}.")
-        return self.rest(self.first(X if self.flags is None else self.flags(X)))
+        # In float32, a tied cell would round to either side of its jump.
+        has_jumps = any(isinstance(m, PiecewiseLinear) for m in self.rest.modules())
+        x = X if self.flags is None else self.flags(X)
+        x = x.double() if has_jumps and x.device.type != "mps" else x
+        huge = torch.finfo(x.dtype).max ** 0.5  # 0 times infinity would be NaN
+        return self.rest(self.first(x.clamp(-huge, huge))).to(X.dtype)
 
 
 def is_preprocessing(layer: nn.Module) -> bool:
     """Whether a layer is a monotone map of input columns, and not of hidden units."""
     name = getattr(layer, "name", None)
-    return isinstance(layer, Monotone) and name not in _HIDDEN_ACTIVATIONS
+    return isinstance(layer, Monotone) and name not in maps.HIDDEN_ACTIVATIONS
 
 
 def _preprocessing_depth(modules: Sequence[nn.Module]) -> int:
     """Count the layers up to the `Affine` that follows the last preprocessing one."""
-    return max((i + 2 for i, m in enumerate(modules) if is_preprocessing(m)), default=0)
+    depth, is_hidden = 0, False
+    for position, module in enumerate(modules):
+        is_hidden |= isinstance(module, Monotone) and not is_preprocessing(module)
+        scales_inputs = isinstance(module, Normalize) and not is_hidden
+        if scales_inputs or is_preprocessing(module) or isinstance(module, Called):
+            depth = position + 2
+    return depth
 
 
 @dataclass(frozen=True)
@@ -189,6 +335,8 @@ class LocalNetwork:
     layers: Sequence[nn.Module]  # the rest: a nonlinearity and an Affine, in turns
     # By position in `layers`: slopes, (n_rows, n_units), that replace the gradient.
     secants: dict[int, Tensor] = field(default_factory=dict)
+    # (2, n_rows, n_coordinates): the range of δ that a called step is explored over.
+    box: Tensor | None = None
 
     @classmethod
     def around(
@@ -200,58 +348,64 @@ class LocalNetwork:
         device: torch.device = CPU,
     ) -> "LocalNetwork":
         """Fix rows of shape (n_rows, n_coordinates); δ = 1 then moves by `unit`."""
-        weight = network.first.weight
-        if weight.ndim == 1 and len(weight) > len(unit):
-            weight = np.diag(weight)
         modules = [as_module(layer) for layer in network.rest]
         # Until preprocessing ends, columns may not be centred, and need float64.
         depth = _preprocessing_depth(modules)
         for position, module in enumerate(modules):
             module.to(device, torch.float64 if position < depth else dtype)
-        base = torch.tensor(network.first_layer(coordinates), device=CPU)
-        slopes = torch.tensor(weight[..., : len(unit)] * unit, device=CPU)
+        base = torch.from_numpy(network.first_layer(coordinates))
+        weight = network.slopes
+        per_unit = sparse.diags_array(unit)
+        slopes = weight @ per_unit if sparse.issparse(weight) else weight * unit
         dtype = torch.float64 if depth else dtype
-        return cls(base.to(device, dtype), slopes.to(device, dtype), modules)
+        return cls(base.to(device, dtype), as_tensor(slopes).to(device, dtype), modules)
+
+    @property
+    def calls_steps(self) -> bool:
+        """Whether some of its slopes come from differences, and it may jump."""
+        return any(isinstance(layer, Called) for layer in self.layers)
 
     def __call__(self, delta: Tensor) -> Tensor:
-        x = _affine(delta.to(self.base), self.weight, self.base)
+        x = affine(delta.to(self.base), self.weight, self.base)
         for position, layer in enumerate(self.layers):
             if position in self.secants and x.requires_grad:
                 x = layer(x.detach()).addcmul(self.secants[position], x - x.detach())
+            elif isinstance(layer, Called) and self.box is not None:
+                x = layer(x, self.box - delta.detach())
             else:
                 x = layer(x.to(layer.bias.dtype) if isinstance(layer, Affine) else x)
         return x
 
     def take(self, rows: Tensor) -> "LocalNetwork":
         secants = {position: slope[rows] for position, slope in self.secants.items()}
-        return replace(self, base=self.base[rows], secants=secants)
+        box = None if self.box is None else self.box[:, rows]
+        return replace(self, base=self.base[rows], secants=secants, box=box)
+
+    def within(self, low: Tensor, high: Tensor) -> "LocalNetwork":
+        """Tell the called steps, if there are any, the box that δ stays in."""
+        return replace(self, box=torch.stack([low, high])) if self.calls_steps else self
+
+    def first_interval(self, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the range of the first layer's outputs over a box of δ."""
+        return interval(low.to(self.base), high.to(self.base), self.weight, self.base)
 
     def with_secants(self, low: Tensor, high: Tensor) -> "LocalNetwork":
         """Keep the values, but give each preprocessing map its mean slope over a box.
 
         A plateau has no gradient, which would hide from PGD what lies beyond it.
         """
-        low, high = _interval(
-            low.to(self.base), high.to(self.base), self.weight, self.base
-        )
-        secants = {}
+        network, secants = self.within(low, high), {}
+        low, high = self.first_interval(low, high)
         for position in range(_preprocessing_depth(self.layers) - 1):
             layer = self.layers[position]
             if isinstance(layer, Affine):
-                low, high = _interval(low, high, layer.weight, layer.bias)
+                low, high = layer.interval(low, high)
             elif isinstance(layer, Monotone):
                 run, low, high = high - low, layer(low), layer(high)
                 if is_preprocessing(layer):
-                    secants[position] = torch.where(run > 0, (high - low) / run, 0)
+                    slope = torch.where(run > 0, (high - low) / run, 0)
+                    slope[:, layer.width :] = 1
+                    secants[position] = slope
             else:
                 break
-        return replace(self, secants=secants)
-
-
-def _interval(
-    low: Tensor, high: Tensor, weight: Tensor, bias: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Return the range of an affine layer over a box."""
-    centre = _affine((low + high) / 2, weight, bias)
-    radius = _affine((high - low) / 2, weight.abs(), torch.zeros_like(bias))
-    return centre - radius, centre + radius
+        return replace(network, secants=secants)

@@ -21,22 +21,32 @@ def check_network(
     adversary: Adversary,
     estimator: BaseEstimator,
     is_right: Callable[[object, np.ndarray], bool],
+    attacked: np.ndarray | None = None,
 ) -> None:
-    """Perturb some rows at random, and ask `is_right(X, the network's output)`."""
+    """Perturb some rows at random, and ask `is_right(X, the network's output)`.
+
+    `attacked` is the mask of the rows that may move; by default, all of them.
+    """
     rows = adversary.table.sample(128)
     coordinates = adversary.coordinates(rows)
-    region = Region.around(adversary, coordinates, np.ones(len(rows), dtype=bool))
+    moves_row = np.ones(len(rows), dtype=bool) if attacked is None else attacked[rows]
+    region = Region.around(adversary, coordinates, moves_row)
     delta = region.snap(region.sample(torch.Generator().manual_seed(0)))
     moved = adversary.apply(rows, delta.numpy())
     # A narrow float rounds a move off, so read back what the estimator will see.
     slides = np.flatnonzero(adversary.budget)
-    moves = Table(moved).rows()[:, slides] - coordinates[:, slides]
+    with np.errstate(invalid="ignore"):  # an infinite cell stays where it is
+        moves = Table(moved).rows()[:, slides] - coordinates[:, slides]
     delta.numpy()[:, slides] = np.nan_to_num(moves) / adversary.unit[slides]
     ours = LocalNetwork.around(network, coordinates, adversary.unit)(delta)
     if not is_right(moved, ours.numpy()):
         names = ", ".join(type(step).__name__ for step in steps_of(estimator))
+        hint = (
+            "If X holds numbers as strings, dates or narrow floats, first convert them "
+            "to float64"
+        )
         refuse(
             estimator,
-            f"the translation of its steps ({names}) gives other output. If X holds "
-            "numbers as strings, dates or narrow floats, first convert them to float64",
+            f"the translation of its steps ({names}) gives other output. "
+            + ("; ".join(network.unproven) or hint),
         )

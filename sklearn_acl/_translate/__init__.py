@@ -1,11 +1,12 @@
 """Fitted scikit-learn steps, translated into plain numpy layers."""
 
-from . import categorical, numeric, structure  # noqa: F401  (they register steps)
+from . import categorical, monotone  # noqa: F401  (they register steps)
 from .columns import Columns
 from .dispatch import (
     agree,
     call_quietly,
-    lower,
+    doubts,
+    doubts_about_wrappers,
     numeric_columns,
     overridden,
     refuse,
@@ -24,8 +25,11 @@ from .heads import (
     ranks_by_probability,
 )
 from .layers import MIN_NORM, Network
+from .lowering import lower, lower_front
 from .maps import PiecewiseLinear
 from .numeric import SCALERS
+from .structure import branches_of
+from .text import check_not_raw_text
 
 __all__ = [
     "MIN_NORM",
@@ -35,12 +39,17 @@ __all__ = [
     "Network",
     "PiecewiseLinear",
     "agree",
+    "branches_of",
     "call_quietly",
+    "check_not_raw_text",
     "classifier_logits",
     "decision_scores",
+    "doubts",
+    "doubts_about_wrappers",
     "link_of",
     "lower",
     "lower_classifier",
+    "lower_front",
     "matches",
     "numeric_columns",
     "overridden",

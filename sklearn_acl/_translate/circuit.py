@@ -1,84 +1,105 @@
-"""Follow columns through a Pipeline symbolically, then compile them to a network.
+"""Follow columns through a Pipeline symbolically.
 
 Every column is a linear *form* over numbered *registers*. Register 0 is the constant
-1 and the next ones are the row's coordinates. A flag, such as "this cell is missing",
-or a nonlinear function of some forms takes fresh registers. Affine steps only rewrite
-forms, so a whole ColumnTransformer of them compiles to a single matrix.
+1, the next ones are the row's coordinates, and then one for each raw column says that
+its cell is missing. Another flag, a tabulated constant or a nonlinear function of some
+forms takes fresh registers. Affine steps only rewrite forms, so a whole
+ColumnTransformer of them compiles to a single matrix.
 """
 
-from typing import Any, NamedTuple, TypeAlias
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from .._labels import is_missing, is_number
-from .._memory import check_fits
 from .._threat import Adversary
-from .layers import Affine, Flags, Network, Nonlinearity
+from .layers import Called, Monotone, Nonlinearity
+from .rows import RowFinder
 
 Forms: TypeAlias = sparse.csr_array  # one row per form, one column per register
 
 
-def same_level(a: Any, b: Any) -> bool:
+def same_level(a: object, b: object) -> bool:
     if is_missing(a) or is_missing(b):  # scikit-learn tells None from NaN
         return is_missing(a) and is_missing(b) and (a is None) == (b is None)
     return bool(a == b)
 
 
-class _Stage(NamedTuple):
+def as_number(level: object) -> float | None:
+    """Return what a numeric step makes of a value: NaN if missing, None if text."""
+    if is_missing(level):
+        return np.nan
+    try:
+        return float(level) if is_number(level) or isinstance(level, str) else None  # type: ignore[arg-type]
+    except ValueError:
+        return None
+
+
+class Stage(NamedTuple):
+    """A nonlinear function of some forms. Stages of one depth are independent."""
+
     layer: Nonlinearity
     inputs: Forms
     outputs: np.ndarray  # registers
+    depth: int
+
+
+class Tabulated(NamedTuple):
+    """Constants, computed from raw columns that cannot change."""
+
+    values: sparse.csr_array  # (n_rows, n_registers)
+    registers: np.ndarray
+    columns: np.ndarray
 
 
 class Circuit:
-    """The registers of one translation, for one adversary and its table."""
+    """The registers of one translation, for one adversary and its table.
+
+    Attributes
+    ----------
+    flags : dict of (int, float) to int
+        The register that says that a raw column holds a given cell.
+    unproven : list of str
+        See `Network.unproven`. `lower` fills it in.
+    never_missing : list of ndarray
+        The registers that flag a missing value which a later step would reject.
+    """
 
     def __init__(self, adversary: Adversary) -> None:
         self.adversary = adversary
-        self.n_registers = 1 + len(adversary.unit)
-        self._flags: dict[tuple[int, float | None], int] = {}
-        self._stages: list[_Stage] = []
-        self.unproven: list[str] = []  # see `Network.unproven`
+        self.n_coordinates = len(adversary.unit)
+        n_columns = adversary.table.n_columns
+        self.missing_flags = 1 + self.n_coordinates + np.arange(n_columns)
+        self.n_registers = 1 + self.n_coordinates + n_columns
+        self.flags: dict[tuple[int, float], int] = {}
+        self.stages: list[Stage] = []
+        self.tabulated: list[Tabulated] = []
+        self.unproven: list[str] = []
+        self.never_missing: list[np.ndarray] = []
 
-    def levels(self, column: int) -> list[Any] | None:
+    def levels(self, column: int) -> list[object] | None:
         """Return every value that a raw column can take, or None if it is numeric."""
         if column in self.adversary.categories.appended:
             cells = self.adversary.categories.appended[column][0]
             return [self.adversary.table.level(column, cell) for cell in cells]
         return self.adversary.table.levels.get(column)
 
-    def slides(self, column: int) -> bool:
-        """Whether the attacker can change a column that has no `levels`."""
-        return bool(
-            self.adversary.budget[column]
-            or self.adversary.categories.in_one_hot[column]
-        )
-
-    def flag(self, column: int, level: Any) -> int | None:
-        """Return the register that says a raw cell is `level`; None if none can be."""
-        levels = self.levels(column)
-        if levels is None:
-            return self._match(column, None if is_missing(level) else float(level))
-        position = next((i for i, v in enumerate(levels) if same_level(v, level)), None)
-        return None if position is None else self.level_flag(column, position)
-
     def level_flag(self, column: int, position: int) -> int:
         """Return the register of the level at a position in `levels`."""
         if column in self.adversary.categories.appended:
             return 1 + int(self.adversary.categories.appended[column][1][position])
-        return self._match(column, position)
+        return self.cell_flag(column, position)
 
-    def value(self, column: int) -> dict[int, float]:
-        """Return the weights, by register, that give a raw column as a number."""
-        levels = self.levels(column)
-        if levels is None:
-            return {1 + column: 1}
-        return {
-            self.level_flag(column, position): float(level)
-            for position, level in enumerate(levels)
-            if is_number(level)
-        }
+    def cell_flag(self, column: int, cell: float) -> int:
+        """Return the register that says that a raw cell, which stays put, is `cell`."""
+        if np.isnan(cell):
+            return int(self.missing_flags[column])
+        if (column, cell) not in self.flags:
+            self.flags[column, cell] = int(self._allocate(1)[0])
+        return self.flags[column, cell]
 
     def forms(self, rows: list[dict[int, float]]) -> Forms:
         """Build forms from their weights by register."""
@@ -87,75 +108,72 @@ class Circuit:
         starts = np.cumsum([0, *map(len, rows)])
         return Forms((weights, registers, starts), shape=(len(rows), self.n_registers))
 
-    def widen(self, forms: Any) -> Forms:
+    def read(self, registers: ArrayLike) -> Forms:
+        """Return a form for each register."""
+        registers = np.asarray(registers, dtype=np.int64)
+        count = len(registers)
+        parts = np.ones(count), registers, np.arange(count + 1)
+        return Forms(parts, shape=(count, self.n_registers))
+
+    def widen(self, forms: Forms | np.ndarray) -> Forms:
         """Make room in older forms for the registers added since."""
-        forms = Forms(forms)
-        shape = (forms.shape[0], self.n_registers)
-        return Forms((forms.data, forms.indices, forms.indptr), shape=shape)
+        older = Forms(forms)
+        shape = (older.shape[0], self.n_registers)
+        return Forms((older.data, older.indices, older.indptr), shape=shape)
+
+    def stack(self, parts: list[Forms]) -> Forms:
+        return Forms(sparse.vstack([self.widen(part) for part in parts]))
+
+    def used(self, forms: Forms) -> np.ndarray:
+        """Return the mask of the registers, other than 0, that some form reads."""
+        used = np.zeros(self.n_registers, dtype=bool)
+        used[forms.indices[forms.data != 0]] = True
+        used[0] = False
+        return used
 
     def compute(self, layer: Nonlinearity, inputs: Forms) -> Forms:
         """Put a nonlinear function of some forms into fresh registers."""
-        outputs = self.n_registers + np.arange(inputs.shape[0])
-        self.n_registers += len(outputs)
-        self._stages.append(_Stage(layer, inputs, outputs))
-        return self._registers(outputs)
+        used = self.used(inputs)
+        depths = [stage.depth for stage in self.stages if used[stage.outputs].any()]
+        count = len(layer.kept) if isinstance(layer, Called) else layer.width
+        outputs = self._allocate(count)
+        self.stages.append(Stage(layer, inputs, outputs, 1 + max(depths, default=0)))
+        return self.read(outputs)
 
-    def compile(self, forms: Forms) -> Network:
-        """Work back from the outputs, keeping only the registers that they need."""
-        forms = self.widen(forms)
-        layers: list[Affine | Nonlinearity] = []
-        for layer, inputs, outputs in reversed(self._stages):
-            needed = _needed(forms)
-            if not np.isin(outputs, needed).any():
-                continue
-            carried = np.setdiff1d(needed, outputs)
-            layers.append(_to_affine(forms, np.concatenate([outputs, carried])))
-            layers.append(layer)
-            forms = Forms(sparse.vstack([self.widen(inputs), self._registers(carried)]))
-        flags, registers = self._read_inputs(_needed(forms))
-        return Network(
-            flags,
-            _to_affine(forms, registers),
-            tuple(layers[::-1]),
-            tuple(self.unproven),
-        )
+    def tabulate(self, values: sparse.csr_array, columns: np.ndarray) -> Forms:
+        """Put constants, one row for each of the table's, into fresh registers."""
+        registers = self._allocate(values.shape[1])
+        self.tabulated.append(Tabulated(values, registers, columns))
+        return self.read(registers)
 
-    def _match(self, column: int, cell: float | None) -> int:
-        if (column, cell) not in self._flags:
-            self._flags[column, cell] = self.n_registers
-            self.n_registers += 1
-        return self._flags[column, cell]
+    @cached_property
+    def find_rows(self) -> RowFinder:
+        return RowFinder(self.adversary)
 
-    def _registers(self, registers: np.ndarray) -> Forms:
-        return self.forms([{register: 1} for register in registers])
+    def raw_columns(self) -> np.ndarray:
+        """Return the raw column that each register is a cell or flag of, else -1."""
+        owners = np.full(self.n_registers, -1)
+        columns = np.arange(self.adversary.table.n_columns)
+        owners[1 + columns] = owners[self.missing_flags] = columns
+        for column, (_, block) in self.adversary.categories.appended.items():
+            owners[1 + block] = column
+        owners[list(self.flags.values())] = [column for column, _ in self.flags]
+        return owners
 
-    def _read_inputs(self, needed: np.ndarray) -> tuple[Flags | None, np.ndarray]:
-        """Return the layer that computes the needed flags, and what it outputs."""
-        coordinates = 1 + np.arange(len(self.adversary.unit))
-        wanted = set(needed.tolist())
-        flags = {key: r for key, r in self._flags.items() if r in wanted}
-        may_be_missing = ~np.isin(coordinates, needed)
-        may_be_missing[[column for column, cell in flags if cell is None]] = True
-        if not flags and not may_be_missing.any():
-            return None, coordinates
-        columns = np.array([column for column, _ in flags], dtype=np.int64)
-        cells = np.array([cell for _, cell in flags], dtype=np.float64)
-        registers = np.array([*coordinates, *flags.values()])
-        return Flags(columns, cells, may_be_missing), registers
+    def columns_behind(self, forms: Forms) -> np.ndarray:
+        """Return the mask of the raw columns that some form depends on."""
+        used = self.used(forms)
+        for layer, inputs, outputs, _ in reversed(self.stages):
+            if used[outputs].any():
+                own = isinstance(layer, Monotone)
+                used |= self.used(inputs[used[outputs]] if own else inputs)
+        behind = np.zeros(self.adversary.table.n_columns, dtype=bool)
+        owners = self.raw_columns()[used]
+        behind[owners[owners >= 0]] = True
+        for _, registers, columns in self.tabulated:
+            behind[columns] |= used[registers].any()
+        return behind
 
-
-def _needed(forms: Forms) -> np.ndarray:
-    return np.setdiff1d(forms.indices[forms.data != 0], [0])
-
-
-def _to_affine(forms: Forms, registers: np.ndarray) -> Affine:
-    weight, bias = forms[:, registers], forms[:, [0]].toarray().ravel()
-    is_square = weight.shape[0] == weight.shape[1] > 1
-    if is_square and weight.count_nonzero() == np.count_nonzero(weight.diagonal()):
-        return Affine(weight.diagonal(), bias)
-    check_fits(
-        weight.shape,
-        "The weights of a step that encodes, selects or mixes columns",
-        "Have it read or keep fewer columns, or apply it to X beforehand.",
-    )
-    return Affine(weight.toarray(), bias)
+    def _allocate(self, count: int) -> np.ndarray:
+        self.n_registers += count
+        return np.arange(self.n_registers - count, self.n_registers)

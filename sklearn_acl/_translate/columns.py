@@ -1,27 +1,35 @@
 """The symbolic columns that translated steps read and return."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
+from .._exceptions import UnsupportedError
 from .._threat import Adversary
-from .circuit import Circuit, Forms, same_level
+from .circuit import Circuit, Forms, as_number, same_level
+from .compiler import compile_network
 from .layers import Monotone, Network, Normalize
-from .maps import Activation, MonotoneMap
+from .maps import Activation, MonotoneMap, safe_input
+from .sources import columns_read, has_one_direction
+
+# Takes raw rows, in the user's container, through the user's own steps.
+Path = Callable[[Any], Any]
 
 
 class Origin(NamedTuple):
     """The raw column that a column still equals, but for what imputers replaced."""
 
     column: int
-    replacements: tuple[tuple[Any, Any], ...] = ()
+    replacements: tuple[tuple[object, object], ...] = ()
 
-    def replacing(self, old: Any, new: Any) -> "Origin":
+    def replacing(self, old: object, new: object) -> "Origin":
         return Origin(self.column, (*self.replacements, (old, new)))
 
-    def trace(self, level: Any) -> Any:
+    def trace(self, level: object) -> object:
         """Return what a raw value has become."""
         for old, new in self.replacements:
             level = new if same_level(level, old) else level
@@ -30,79 +38,122 @@ class Origin(NamedTuple):
 
 @dataclass(frozen=True)
 class Columns:
-    """What one step hands to the next."""
+    """What one step hands to the next.
+
+    Attributes
+    ----------
+    values : Forms
+    missing : Forms
+        1 where the column is NaN, else 0.
+    blank : ndarray of shape (width,)
+        What `values` gives where the column is NaN.
+    is_numeric : ndarray of bool, shape (width,)
+        False for text and other objects, of which `values` says nothing.
+    origins : list of Origin or None
+    names : list or None
+    path : callable or None
+        Computes these columns for rows of the table. None if the translation must
+        hold for any rows, and so cannot call a step.
+    """
 
     circuit: Circuit
     values: Forms
-    missing: Forms  # 1 where the column is NaN, else 0
-    blank: np.ndarray  # what `values` gives where the column is NaN
+    missing: Forms
+    blank: np.ndarray
+    is_numeric: np.ndarray
     origins: list[Origin | None]
     names: list[Any] | None = None
+    path: Path | None = None
 
     def __len__(self) -> int:
         return len(self.origins)
 
     @classmethod
-    def raw(cls, adversary: Adversary) -> "Columns":
-        """Start a translation, from the columns of the adversary's table."""
-        circuit, columns = Circuit(adversary), range(adversary.table.n_columns)
-        gaps = [circuit.flag(column, np.nan) for column in columns]
+    def raw(cls, adversary: Adversary, *, any_rows: bool = False) -> "Columns":
+        """Start a translation, from the columns of the adversary's table.
+
+        It holds for the legal edits of that table's rows or, for export, `any_rows`.
+        """
+        circuit, table = Circuit(adversary), adversary.table
+        values = [{1 + column: 1.0} for column in range(table.n_columns)]
+        missing = [{flag: 1.0} for flag in circuit.missing_flags.tolist()]
+        is_numeric = np.ones(table.n_columns, dtype=bool)
+        for column in {*table.levels, *adversary.categories.appended}:
+            values[column], missing[column] = {}, {}
+            for position, level in enumerate(circuit.levels(column) or ()):
+                if (number := as_number(level)) is None:
+                    is_numeric[column] = False
+                elif np.isfinite(number):
+                    values[column][circuit.level_flag(column, position)] = number
+                elif same_level(level, np.nan):
+                    missing[column][circuit.level_flag(column, position)] = 1
         return cls(
             circuit,
-            circuit.forms([circuit.value(column) for column in columns]),
-            circuit.forms([{} if gap is None else {gap: 1} for gap in gaps]),
-            np.zeros(len(columns)),
-            [Origin(column) for column in columns],
-            adversary.table.names,
+            circuit.forms(values),
+            circuit.forms(missing),
+            np.zeros(table.n_columns),
+            is_numeric,
+            [Origin(column) for column in range(table.n_columns)],
+            table.names,
+            None if any_rows else lambda X: X,
         )
 
     @classmethod
     def complete(cls, circuit: Circuit, values: Forms) -> "Columns":
-        """Return computed columns that have no gaps."""
+        """Return computed numbers, none of which is missing."""
         width = values.shape[0]
-        no_gaps = circuit.forms([{}] * width)
-        return cls(circuit, values, no_gaps, np.zeros(width), [None] * width)
+        none = Forms((width, circuit.n_registers))
+        is_numeric = np.ones(width, dtype=bool)
+        return cls(circuit, values, none, np.zeros(width), is_numeric, [None] * width)
+
+    @classmethod
+    def with_missing(cls, circuit: Circuit, forms: Forms) -> "Columns":
+        """Return computed numbers from their forms, and then a flag for each NaN."""
+        width = forms.shape[0] // 2
+        return replace(cls.complete(circuit, forms[:width]), missing=forms[width:])
 
     @classmethod
     def side_by_side(cls, parts: list["Columns"]) -> "Columns":
         circuit = parts[0].circuit
         return cls(
             circuit,
-            Forms(sparse.vstack([circuit.widen(part.values) for part in parts])),
-            Forms(sparse.vstack([circuit.widen(part.missing) for part in parts])),
+            circuit.stack([part.values for part in parts]),
+            circuit.stack([part.missing for part in parts]),
             np.concatenate([part.blank for part in parts]),
+            np.concatenate([part.is_numeric for part in parts]),
             [origin for part in parts for origin in part.origins],
         )
 
-    def select(self, positions: Any) -> "Columns":
-        positions = np.arange(len(self))[positions]
+    def select(self, positions: ArrayLike | slice) -> "Columns":
+        chosen = np.arange(len(self))[positions]  # type: ignore[index]
         return Columns(
             self.circuit,
-            self.values[positions],
-            self.missing[positions],
-            self.blank[positions],
-            [self.origins[position] for position in positions],
-            self.names and [self.names[position] for position in positions],
+            self.values[chosen],
+            self.missing[chosen],
+            self.blank[chosen],
+            self.is_numeric[chosen],
+            [self.origins[position] for position in chosen],
+            self.names and [self.names[position] for position in chosen],
         )
 
-    def rescale(self, factor: Any, shift: Any = 0.0) -> "Columns":
-        """Multiply and shift each column. Gaps stay gaps."""
+    def rescale(self, factor: ArrayLike, shift: ArrayLike = 0.0) -> "Columns":
+        """Multiply and shift each column. NaN stays NaN."""
         factor = np.broadcast_to(np.asarray(factor, np.float64), len(self))
-        values = self._shifted(sparse.diags_array(factor) @ self.values, shift)
+        values = self._shifted(sparse.diags_array(factor) @ self._numbers(), shift)
         return self._computed(values, self.blank * factor + shift)
 
     def monotone(
-        self, function: MonotoneMap, positions: Any = slice(None)
+        self, function: MonotoneMap, positions: ArrayLike | slice = slice(None)
     ) -> "Columns":
         """Apply a monotone map to the columns at `positions`. NaN stays NaN."""
-        positions = np.arange(len(self))[positions]
+        positions = np.arange(len(self))[positions]  # type: ignore[index]
         circuit, part = self.circuit, self.select(positions)
-        # A missing cell must not leave the domain, so it goes in as 0.
-        blanks = sparse.diags_array(part.blank) @ circuit.widen(part.missing)
-        values = circuit.compute(
-            Monotone(len(part), function), circuit.widen(part.values) - blanks
-        )
-        part = part._computed(values, function(np.zeros((1, len(part))))[0])
+        # A missing cell must not leave the domain, so another value goes in for it.
+        safe = np.full((1, len(part)), safe_input(function))
+        swap = sparse.diags_array(safe[0] - part.blank) @ circuit.widen(part.missing)
+        inputs = circuit.widen(part._numbers()) + swap
+        values = circuit.compute(Monotone(len(part), function), inputs)
+        part = part._computed(values, function(safe)[0])
         order = np.arange(len(self))
         order[positions] = len(self) + np.arange(len(part))
         return replace(
@@ -110,18 +161,18 @@ class Columns:
         )
 
     def normalize(self, norm: float = 2) -> "Columns":
-        values = self.circuit.compute(Normalize(len(self), norm), self.values)
-        return Columns.complete(self.circuit, values)
+        layer = Normalize(len(self), norm)
+        return Columns.complete(self.circuit, self.circuit.compute(layer, self._full()))
 
-    def affine(self, weight: Any, bias: Any = 0.0) -> "Columns":
-        """Mix the columns by a weight of shape (outputs, inputs)."""
-        values = Forms(weight, dtype=np.float64) @ self.values
+    def affine(self, weight: ArrayLike, bias: ArrayLike = 0.0) -> "Columns":
+        """Mix the columns by a weight of shape (n_outputs, width)."""
+        values = Forms(weight, dtype=np.float64) @ self._full()
         return Columns.complete(self.circuit, self._shifted(values, bias))
 
     def through(self, activation: str) -> "Columns":
         """Apply "relu", "tanh" or "logistic"."""
         layer = Monotone(len(self), Activation(activation))
-        return Columns.complete(self.circuit, self.circuit.compute(layer, self.values))
+        return Columns.complete(self.circuit, self.circuit.compute(layer, self._full()))
 
     def reach(self) -> np.ndarray:
         """Return the budget of each column that is a rescaled raw one, else 0."""
@@ -136,12 +187,64 @@ class Columns:
             return np.zeros(len(self))
         return abs(self.values[:, registers]).max(axis=1).toarray().ravel()
 
+    def raw_columns(self) -> np.ndarray:
+        """Return the mask of the raw columns that any of these depends on."""
+        behind = self.circuit.columns_behind(self._forms())
+        behind[[origin.column for origin in self.origins if origin]] = True
+        return behind
+
+    def sources(self) -> tuple[sparse.csr_array, np.ndarray]:
+        """Say what each column depends on.
+
+        Returns
+        -------
+        reads : sparse matrix of bool, shape (width, n_raw_columns)
+            The raw columns whose value, level or absence a column may depend on.
+        is_monotone : ndarray of bool, shape (width,)
+            Whether it reads at most one column that slides, and only rises or only
+            falls with it.
+        """
+        circuit, adversary = self.circuit, self.circuit.adversary
+        origins = circuit.forms([{1 + o.column: 1} if o else {} for o in self.origins])
+        forms = abs(circuit.widen(self.values)) + abs(circuit.widen(self.missing))
+        reads = columns_read(circuit, forms + origins)
+        slides = adversary.can_change & ~adversary.categories.columns
+        is_single = reads @ slides.astype(int) <= 1
+        return reads, is_single & has_one_direction(circuit, self.values, slides)
+
     def compile(self) -> Network:
-        return self.circuit.compile(self.values)
+        """Return the network from a row's coordinates to these columns."""
+        complete = np.zeros(self.circuit.n_registers, dtype=bool)
+        complete[np.concatenate([*self.circuit.never_missing, self._flags()])] = True
+        return compile_network(self.circuit, self.values, complete)
+
+    def compile_with_missing(self) -> Network:
+        """Return the network to these columns, and then to a flag for each NaN."""
+        return Columns.complete(self.circuit, self._forms()).compile()
+
+    def _forms(self) -> Forms:
+        return self.circuit.stack([self.values, self.missing])
+
+    def _flags(self) -> np.ndarray:
+        return self.missing.indices[self.missing.data > 0]
+
+    def _numbers(self) -> Forms:
+        if not self.is_numeric.all():
+            raise UnsupportedError(
+                "Cannot take a gradient through a numeric step that reads text, dates "
+                "or other objects.",
+                "Convert those columns to numbers, or pass attack=QueryAttack().",
+            )
+        return self.values
+
+    def _full(self) -> Forms:
+        """Return the values, for a step that rejects NaN."""
+        self.circuit.never_missing.append(self._flags())
+        return self._numbers()
 
     def _computed(self, values: Forms, blank: np.ndarray) -> "Columns":
         return replace(self, values=values, blank=blank, origins=[None] * len(self))
 
-    def _shifted(self, values: Forms, shift: Any) -> Forms:
+    def _shifted(self, values: Forms, shift: ArrayLike) -> Forms:
         constant = np.broadcast_to(np.asarray(shift, np.float64), values.shape[0])
         return self.circuit.widen(values) + self.circuit.widen(constant[:, None])

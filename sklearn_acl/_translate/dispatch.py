@@ -1,24 +1,45 @@
-"""Find the steps inside an estimator, translate each, and check the translation."""
+"""Find the steps inside an estimator, and say which of them are known.
 
-import warnings
+A class is *known* once it is registered with `unwrap` or `translate`. A step is
+trusted if it is of a known class and takes from it every method that bears on its
+output. Any other may guide an attack, but is listed in `Circuit.unproven`.
+"""
+
+import sys
 from collections.abc import Callable
-from functools import singledispatch, wraps
+from functools import singledispatch
 from inspect import getattr_static
 from typing import Any, NoReturn
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
+from sklearn.model_selection import (
+    FixedThresholdClassifier,
+    GridSearchCV,
+    TunedThresholdClassifierCV,
+)
 from sklearn.pipeline import Pipeline
 from sklearn.semi_supervised import SelfTrainingClassifier
 
 from .._exceptions import UnsupportedError
 from .._labels import is_number
-from .._table import Table, to_dense
+from .._table import Table
 from .._threat import Adversary
+from .._warnings import caught_warnings
 from .columns import Columns
 
 Translation = Callable[[Any, Columns], Columns]
+
+_OUTPUT_METHODS = (
+    "transform",
+    "predict",
+    "predict_proba",
+    "predict_log_proba",
+    "decision_function",
+)
+# Overriding these changes what a step learns or how it is shown, not what it computes.
+_HARMLESS = ("fit", "_fit", "partial_fit", "score", "inverse_", "set_", "get_params")
+_HARMLESS += ("get_feature_names_out", "get_metadata_routing", "_repr", "_sk_visual")
 
 
 @singledispatch
@@ -31,7 +52,16 @@ def unwrap(estimator: Any) -> list[Any] | None:
 
 @unwrap.register(Pipeline)
 def _pipeline(pipeline: Pipeline) -> list[Any]:
-    return [step for _, step in pipeline.steps]
+    steps = [step for _, step in pipeline.steps]
+    if isinstance(pipeline, _sampling_pipelines()):  # samplers only run in `fit`
+        return [step for step in steps if not hasattr(step, "fit_resample")]
+    return steps
+
+
+def _sampling_pipelines() -> tuple[type, ...]:
+    """Return imbalanced-learn's Pipeline, which is loaded if there is an instance."""
+    module = sys.modules.get("imblearn.pipeline")
+    return (module.Pipeline,) if module else ()
 
 
 @unwrap.register(FrozenEstimator)
@@ -60,18 +90,14 @@ def steps_of(estimator: Any, *, wrappers: bool = False) -> list[Any]:
 
 @singledispatch
 def translate(step: Any, columns: Columns) -> Columns:
-    """Return what a plain fitted transformer makes of symbolic columns."""
+    """Return what a known class of transformer makes of symbolic columns.
+
+    Register classes here, and call `lower`, which also checks that a step is trusted.
+    """
     refuse(step, "it has no known gradient")
 
 
-def lower(transformer: Any, columns: Columns) -> Columns:
-    """Translate a fitted transformer, or a Pipeline of them."""
-    for step in steps_of(transformer):
-        columns = translate(step, columns)
-    return columns
-
-
-def refuse(step: Any, reason: str) -> NoReturn:
+def refuse(step: object, reason: str) -> NoReturn:
     raise UnsupportedError(
         f"Cannot take a gradient through {type(step).__name__}: {reason}.",
         "Replace that step, or pass attack=QueryAttack(), which needs no gradient.",
@@ -89,15 +115,54 @@ def overridden(step: object, known: type, *methods: str) -> list[str]:
     ]
 
 
+def doubts(step: object) -> list[str]:
+    """Say why a transformer or a wrapper may not do what its known class does."""
+    if step is None or isinstance(step, str):
+        return []
+    registered = {*unwrap.registry, *translate.registry, *_sampling_pipelines()}
+    known = next(kind for kind in type(step).__mro__ if kind in registered)
+    if known is not object:
+        changed = overridden(step, known, *_redefined(step, known))
+    elif unwrap(step) is not None:
+        changed = overridden(step, GridSearchCV, *_OUTPUT_METHODS)
+    else:
+        return []  # it is no known class's heir, so nothing is assumed of it
+    return [f"{type(step).__name__} overrides {', '.join(changed)}"] if changed else []
+
+
+def doubts_about_wrappers(estimator: Any) -> list[str]:
+    """Say why the wrappers in an estimator may not just run their steps in turn."""
+    steps = steps_of(estimator, wrappers=True)
+    return [doubt for s in steps if unwrap(s) is not None for doubt in doubts(s)]
+
+
+def _redefined(step: object, known: type) -> list[str]:
+    """List a known class's methods, private ones too, that are defined again."""
+    heirs = [kind for kind in type(step).__mro__ if kind not in known.__mro__]
+    names = {name for owner in (step, *heirs) for name in vars(owner)}
+    return sorted(name for name in names if _bears_on_output(known, name))
+
+
+def _bears_on_output(known: type, name: str) -> bool:
+    if name in ("__getattr__", "__getattribute__", *_OUTPUT_METHODS):
+        return True
+    method = getattr_static(known, name, None)
+    return (
+        hasattr(method, "__get__")
+        and not getattr(method, "__isabstractmethod__", False)
+        and not name.startswith(("__", *_HARMLESS))
+    )
+
+
 def numeric_columns(width: int) -> Columns:
-    """Start a translation of numeric rows that nobody attacks."""
-    return Columns.raw(Adversary(None, Table(np.zeros((1, width))), epsilon=0))
+    """Start a translation that holds for any numeric rows."""
+    adversary = Adversary(None, Table(np.zeros((1, width))), epsilon=0)
+    return Columns.raw(adversary, any_rows=True)
 
 
 def call_quietly(method: Callable[[Any], Any], probe: np.ndarray) -> Any:
     """Call a step on made-up rows, whose lack of names is no news to the user."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)
+    with caught_warnings():
         return method(probe.copy())
 
 
@@ -117,16 +182,3 @@ def probe(
         rows[0] = step.missing_values if is_number(step.missing_values) else np.nan
     network = translation(step, numeric_columns(width)).compile()
     return rows, network(rows)
-
-
-def checked(translation: Translation) -> Translation:
-    """Trust the translation of a numeric step only if it matches `transform`."""
-
-    @wraps(translation)
-    def translate_and_check(step: Any, columns: Columns) -> Columns:
-        rows, ours = probe(step, translation, len(columns))
-        if not agree(ours, to_dense(call_quietly(step.transform, rows)), 1e-5):
-            refuse(step, "its output differs from that of the class it derives from")
-        return translation(step, columns)
-
-    return translate_and_check

@@ -24,9 +24,9 @@ from .dispatch import (
     probe,
     refuse,
     steps_of,
-    translate,
 )
 from .layers import Network
+from .lowering import lower_front
 
 # How `predict_proba` follows from the logits. The last two act on each class's logit
 # by itself, and the results are then scaled to sum to 1.
@@ -55,9 +55,7 @@ def lower_classifier(estimator: Any, columns: Columns) -> Network:
 
 def classifier_logits(estimator: Any, columns: Columns) -> Columns:
     """Return one logit per class. With two classes, the first is always 0."""
-    *front, head = steps_of(estimator)
-    for step in front:
-        columns = translate(step, columns)
+    columns, head = lower_front(estimator, columns)
     if not is_known_head(head):
         rows, logits = probe(head, _logits, len(columns))
         if not call_quietly(lambda X: matches(head, X, logits, 1e-5), rows):

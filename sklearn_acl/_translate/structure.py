@@ -1,48 +1,73 @@
 """Steps that run other steps side by side."""
 
-import warnings
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion
+from sklearn.utils import _safe_indexing  # public, in spite of its name
 
 from .columns import Columns
-from .dispatch import lower, translate
+from .dispatch import translate
+from .lowering import lower
+
+
+class Branch(NamedTuple):
+    transformer: Any
+    positions: list[int]
+    weight: float | None
+    key: int | list[int] | None  # what indexes its input; None for all of it
+
+
+def branches_of(
+    step: ColumnTransformer | FeatureUnion, names: list[Any] | None, width: int
+) -> list[Branch]:
+    """List the branches that give output, for input of a given width and names."""
+    weights, branches = step.transformer_weights or {}, []
+    if isinstance(step, FeatureUnion):
+        for name, transformer in step.transformer_list:
+            everything = list(range(width))
+            branches.append(Branch(transformer, everything, weights.get(name), None))
+    else:
+        for name, transformer, selection in step.transformers_:
+            # Not the list itself, which warns on being read in scikit-learn 1.6.
+            selection = (
+                getattr(selection, "data", selection)
+                if name == "remainder"
+                else selection
+            )
+            positions = (
+                [] if transformer == "drop" else _positions(step, selection, names)
+            )
+            key = positions[0] if positions and np.isscalar(selection) else positions
+            branches.append(Branch(transformer, positions, weights.get(name), key))
+    # A transformer that was given no column is never fitted.
+    return [b for b in branches if b.positions and b.transformer != "drop"]
 
 
 @translate.register(ColumnTransformer)
-def _column_transformer(step: ColumnTransformer, columns: Columns) -> Columns:
-    with warnings.catch_warnings():
-        # scikit-learn 1.6 warns of names in place of positions. Either will do.
-        warnings.filterwarnings(
-            "ignore", r"\s*The format of the columns", FutureWarning
-        )
-        branches = [
-            (name, transformer, columns.select(_positions(step, selection, columns)))
-            for name, transformer, selection in step.transformers_
-            if transformer != "drop"
-        ]
-    return _join(step, branches)
-
-
 @translate.register(FeatureUnion)
-def _feature_union(step: FeatureUnion, columns: Columns) -> Columns:
-    branches = [(name, t, columns) for name, t in step.transformer_list if t != "drop"]
-    return _join(step, branches)
-
-
-def _join(step: Any, branches: list[tuple[str, Any, Columns]]) -> Columns:
-    weights = step.transformer_weights or {}
+def _side_by_side(step: ColumnTransformer | FeatureUnion, columns: Columns) -> Columns:
     parts = []
-    for name, transformer, inputs in branches:
-        if len(inputs):  # a transformer that was given no column is never fitted
-            outputs = lower(transformer, inputs)
-            parts.append(outputs.rescale(weights[name]) if name in weights else outputs)
+    for branch in branches_of(step, columns.names, len(columns)):
+        part = lower(branch.transformer, _inputs(branch, columns))
+        parts.append(part if branch.weight is None else part.rescale(branch.weight))
     return Columns.side_by_side(parts)
 
 
-def _positions(step: ColumnTransformer, selection: Any, columns: Columns) -> list[int]:
+def _inputs(branch: Branch, columns: Columns) -> Columns:
+    if branch.key is None:
+        return columns
+    inputs, path = columns.select(branch.positions), columns.path
+    if path is None:
+        return inputs
+    return replace(inputs, path=lambda X: _safe_indexing(path(X), branch.key, axis=1))
+
+
+def _positions(
+    step: ColumnTransformer, selection: Any, given: list[Any] | None
+) -> list[int]:
     """Find a branch's columns, which a DataFrame may now hold in another order."""
     names = list(getattr(step, "feature_names_in_", range(step.n_features_in_)))
     if isinstance(selection, slice):
@@ -55,6 +80,7 @@ def _positions(step: ColumnTransformer, selection: Any, columns: Columns) -> lis
     else:
         keys = np.atleast_1d(np.asarray(selection, dtype=object))
         chosen = [key if isinstance(key, str) else names[key] for key in keys]
-    if columns.names is not None and hasattr(step, "feature_names_in_"):
-        names = columns.names if set(chosen) <= set(columns.names) else names
-    return [names.index(name) for name in chosen]
+    if given is not None and hasattr(step, "feature_names_in_"):
+        names = given if set(chosen) <= set(given) else names
+    position_of = {name: position for position, name in enumerate(names)}
+    return [position_of[name] for name in chosen]

@@ -8,7 +8,6 @@ from sklearn.compose import ColumnTransformer, make_column_selector
 from sklearn.compose import make_column_transformer as branches
 from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import SelectKBest, VarianceThreshold
 from sklearn.frozen import FrozenEstimator
@@ -26,7 +25,6 @@ from sklearn.preprocessing import (
     MinMaxScaler,
     OneHotEncoder,
     OrdinalEncoder,
-    QuantileTransformer,
     RobustScaler,
     StandardScaler,
 )
@@ -217,43 +215,20 @@ def test_a_column_transformer_finds_reordered_columns():
     pd.testing.assert_frame_equal(moved, expected[shuffled.columns])
 
 
-class SquaringScaler(StandardScaler):
-    def transform(self, X):
-        return super().transform(X) ** 2
-
-
 class SquashedLogistic(LogisticRegression):
     def decision_function(self, X):
         return np.tanh(super().decision_function(X))
 
 
-class ShiftedImputer(SimpleImputer):
-    def transform(self, X):
-        return super().transform(X) + 1
-
-
-@pytest.mark.parametrize(
-    "steps",
-    [
-        [QuantileTransformer(n_quantiles=10), LogisticRegression()],
-        [MinMaxScaler(clip=True), LogisticRegression()],
-        [FunctionTransformer(np.sin), LogisticRegression()],
-        [SquaringScaler(), LogisticRegression()],
-        [ShiftedImputer(), LogisticRegression()],
-        [SquashedLogistic()],
-        [RandomForestClassifier(3)],
-        [SVC()],
-    ],
-    ids=lambda steps: type(steps[0]).__name__,
-)
-def test_any_other_step_is_refused_by_name(steps):
+@pytest.mark.parametrize("head", [SquashedLogistic(), SVC()], ids=str)
+def test_any_other_head_is_refused_by_name(head):
     X, y = blobs()
-    model = make_pipeline(*steps).fit(X, y)
-    message = f"{type(steps[0]).__name__}.*QueryAttack"
+    head.fit(X, y)
+    message = f"{type(head).__name__}.*QueryAttack"
     with pytest.raises(ValueError, match=message):
-        adversarial_examples(model, X, y, epsilon=0.1)
+        adversarial_examples(head, X, y, epsilon=0.1)
     with pytest.raises(ValueError, match=message):
-        to_torch(model)
+        to_torch(head)
 
 
 def test_a_code_that_would_slide_is_refused():

@@ -21,12 +21,14 @@ from ..network import (
     Monotone,
     Normalize,
     PiecewiseLinear,
+    SideBySide,
     is_preprocessing,
 )
 from ..norms import LInf
 from ..region import Region
+from ..weights import times, weight_rows
 from .domain import Domain, Perturbations
-from .lines import Lines, chord, enclose, is_relu, steepest_secants
+from .lines import Lines, chord, enclose, is_relu, steepest_secants, widened
 from .normalized import Normalized
 
 _CACHED_CELLS = 2**16  # few enough to stay in the processor's cache
@@ -110,7 +112,7 @@ class Relaxation:
         """
         # Not from a centre and a radius: one huge end would swallow the other.
         weight = self.last_weight.t()
-        up, down = (weight + weight.abs()) / 2, (weight - weight.abs()) / 2
+        up, down = weight.relu(), -(-weight).relu()
         low = self.last_bias + times(self.last_low, up) + times(self.last_high, down)
         high = self.last_bias + times(self.last_high, up) + times(self.last_low, down)
         loose = ~self._interval_is_exact() & (high > low)
@@ -134,11 +136,12 @@ class Relaxation:
         stage = _Stage(
             self.last_weight, self.last_bias, self._enclose(layer, low, high)
         )
-        low, high = layer(low), layer(high)
+        low, high = map(layer, widened(layer, low, high))
         weight: Tensor = affine.weight
         # The ℓ1 penalty leaves most units at 0 on every row: drop them for good.
         live = ((low != 0) | (high != 0)).any(dim=0)
-        if live.any() and not live.all() and stage.weight.ndim == weight.ndim == 2:
+        is_dense = all(w.ndim == 2 and not w.is_sparse for w in (stage.weight, weight))
+        if live.any() and not live.all() and is_dense:
             lines = Lines(*(part[:, live] for part in stage.lines))
             stage = _Stage(stage.weight[live], stage.bias[..., live], lines)
             low, high, weight = low[:, live], high[:, live], weight[:, live]
@@ -148,24 +151,35 @@ class Relaxation:
         self.last_low, self.last_high = low, high
 
     def _enclose(self, layer: Monotone, low: Tensor, high: Tensor) -> Lines:
-        n_units = low.shape[1]
-        low, clean, high, separate = (
-            x[..., : layer.width]
+        parts = layer.parts if isinstance(layer, SideBySide) else [layer]
+        inputs = (
+            x[..., : layer.width].split([part.width for part in parts], dim=-1)
             for x in (low, self.clean_outputs, high, self._separate)
         )
+        lines = zip(*map(self._enclose_map, parts, *inputs), strict=True)
+        return Lines(*(torch.cat(runs, dim=1) for runs in lines)).padded(low.shape[1])
+
+    def _enclose_map(
+        self,
+        layer: Monotone,
+        low: Tensor,
+        clean: Tensor,
+        high: Tensor,
+        separate: Tensor,
+    ) -> Lines:
         if self._is_box and separate.all():
-            return chord(layer, low, high).padded(n_units)
-        lines = enclose(layer, low, high)
+            return chord(layer, low, high)
+        lines, has_jumps = enclose(layer, low, high), isinstance(layer.blur, Tensor)
         if self._is_box and separate.any():
             lines = chord(layer, low, high).where(separate, lines)
-        elif separate.any() and isinstance(layer, PiecewiseLinear):
+        elif separate.any() and isinstance(layer, PiecewiseLinear) and not has_jumps:
             secants = steepest_secants(layer, low, clean.clamp(low, high), high)
             steepest = secants.lower_slope.maximum(secants.upper_slope)
             is_gentle = steepest <= (_STEEPEST_SECANT * lines.lower_slope).clamp_min(
                 layer.slope[:, 0]
             )
             lines = secants.where(separate & is_gentle, lines)
-        return lines.padded(n_units)
+        return lines
 
     def _count_inputs(self, among: Tensor | bool = True) -> Tensor:
         """Count, for each output, the varying inputs in a mask that it reads."""
@@ -194,7 +208,7 @@ class Relaxation:
         pairs, bounds = wanted.nonzero(), bounds.clone()
         for batch in self._batches(len(pairs)):
             rows, units = pairs[batch].T
-            weights = sign * _rows_of(self.last_weight, units)
+            weights = sign * weight_rows(self.last_weight, units)
             found = self._bound(rows, weights, sign * bias[rows, units], rough=True)
             bounds[rows, units] = bounds[rows, units].maximum(found)
         return bounds
@@ -260,22 +274,6 @@ class Relaxation:
         weights = [self.last_weight, *(stage.weight for stage in self._stages)]
         width = max(weight.shape[-1] for weight in weights)
         return slices(n_queries, width, max(_CACHED_CELLS, _MIN_QUERIES * width))
-
-
-def times(vectors: Tensor, weight: Tensor) -> Tensor:
-    """Multiply row vectors by a matrix, which may be stored as its diagonal."""
-    return vectors * weight if weight.ndim == 1 else vectors @ weight
-
-
-def dense(weight: Tensor) -> Tensor:
-    return weight.diag() if weight.ndim == 1 else weight
-
-
-def _rows_of(weight: Tensor, units: Tensor) -> Tensor:
-    if weight.ndim == 2:
-        return weight[units]
-    rows = weight.new_zeros(len(units), len(weight))
-    return rows.scatter_(1, units[:, None], weight[units, None])
 
 
 def _dot_bias(rows: Tensor, weights: Tensor, bias: Tensor) -> Tensor:

@@ -56,10 +56,21 @@ def enclose(layer: Monotone, low: Tensor, high: Tensor) -> Lines:
     # Slide the chord up and down until the curve lies between the two copies.
     slope = chord(layer, low, high).lower_slope
     below, above = torch.full_like(low, torch.inf), torch.full_like(low, -torch.inf)
-    for x, y in _hull_points(layer, low, high, slope):
+    left, right = widened(layer, low, high)
+    for x, y in _hull_points(layer, left, right, slope):
         shift = torch.addcmul(y, slope, x, value=-1)
         below, above = below.minimum(shift), above.maximum(shift)
-    return _fixed(slope, below, slope, above)
+    slack = slope * (right - high)
+    return _fixed(slope, below - slack, slope, above + slack)
+
+
+def widened(layer: Monotone, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+    """Widen a box, so that it holds any jump which rounding could put inside it."""
+    if not isinstance(layer.blur, Tensor):
+        return low, high
+    padding = 0, low.shape[1] - layer.width
+    blur = torch.nn.functional.pad(layer.blur, padding) * (high > low)
+    return low - blur, high + blur
 
 
 def chord(layer: Monotone, low: Tensor, high: Tensor) -> Lines:
@@ -68,8 +79,8 @@ def chord(layer: Monotone, low: Tensor, high: Tensor) -> Lines:
     It may stand for the function only where each input has a range of its own, and
     nothing else reads it. The relaxation then loses nothing.
     """
-    start = layer.function(low)
-    rise = (layer.function(high) - start).abs()
+    start, end = map(layer.function, widened(layer, low, high))
+    rise = (end - start).abs()
     slope = torch.where(high > low, rise / (high - low), 0)
     return _fixed(slope, start - slope * low, slope, start - slope * low)
 

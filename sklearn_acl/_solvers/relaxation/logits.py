@@ -8,7 +8,8 @@ from torch import Tensor
 
 from ..network import Affine, LocalNetwork, Normalize, is_preprocessing
 from ..region import Region
-from .crown import Relaxation, dense
+from ..weights import dense
+from .crown import Relaxation
 from .sphere import Sphere
 
 

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from ..._translate import MIN_NORM
-from .crown import Relaxation, dense
+from ..weights import dense
+from .crown import Relaxation
 
 _N_MAJOR_AXES = 3
 

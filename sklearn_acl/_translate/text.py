@@ -1,0 +1,44 @@
+"""Say where to split a Pipeline that is handed raw text."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.feature_extraction.text import (
+    CountVectorizer,
+    HashingVectorizer,
+    TfidfVectorizer,
+)
+
+from .dispatch import steps_of
+
+
+def check_not_raw_text(estimator: Any, X: Any) -> None:
+    """Refuse a list of documents, since a threat speaks of the columns of a table."""
+    if isinstance(X, list | tuple):
+        is_text = bool(X) and isinstance(X[0], str | bytes)
+    else:
+        is_flat = len(getattr(X, "shape", ())) == 1 and len(X) > 0
+        is_text = is_flat and isinstance(np.asarray(X)[0], str | bytes)
+    if not is_text:
+        return
+    steps = steps_of(estimator)
+    kinds = CountVectorizer | HashingVectorizer
+    vectorizer = next((step for step in steps if isinstance(step, kinds)), None)
+    if vectorizer is None:
+        remedy = "Turn the text into counts first, with a CountVectorizer"
+    elif isinstance(vectorizer, TfidfVectorizer):
+        remedy = (
+            "Replace TfidfVectorizer by CountVectorizer and then TfidfTransformer, "
+            "which compute the same, and split the Pipeline between the two"
+        )
+    else:
+        remedy = f"Split the Pipeline after its {type(vectorizer).__name__}"
+    outer = [step for _, step in getattr(estimator, "steps", ())]
+    holds_it = [any(step is vectorizer for step in steps_of(part)) for part in outer]
+    split = 1 + holds_it.index(True) if any(holds_it) else 1
+    raise ValueError(
+        f"X is raw text, but a threat edits word counts. {remedy}: pass "
+        f"pipeline[{split}:] as the model and pipeline[:{split}].transform(texts) as "
+        "X. For added words, use ThreatModel(norm=1) with every column in integer and "
+        "increase_only."
+    )
