@@ -203,7 +203,7 @@ class Categories:
         self.appended[column] = levels, block
         missing = np.array([is_missing(table.level(column, cell)) for cell in levels])
         self._groups.append(_Group(mask, block, np.isin(levels, allowed), ~missing))
-        self._targets[column] = np.array(allowed)
+        self._targets[column] = np.array(allowed, dtype=np.float64)
 
     def _add_one_hot(self, table: Table, keys: tuple, immutable: np.ndarray) -> None:
         mask = find_columns(table, keys, "one_hot")
