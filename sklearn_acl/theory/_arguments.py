@@ -6,8 +6,10 @@ from sklearn.utils.extmath import row_norms
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._estimators import AdversarialContrastiveEncoder
+from .._exceptions import UnsupportedError
 from .._memory import map_batches
 from .._threat import ThreatModel
+from .._training import Embedding
 from .._validation import check_count, check_number
 from ._ball import Ball
 
@@ -19,6 +21,11 @@ def check_encoder(encoder: Any) -> None:
             f"{type(encoder).__name__}. From a Pipeline, pass that step and its input."
         )
     check_is_fitted(encoder)
+
+
+def embedding_of(encoder: AdversarialContrastiveEncoder) -> Embedding:
+    """Return the fitted network, without any scaling to unit length."""
+    return Embedding(encoder._layers_, normalize=False, maps=encoder._maps_)
 
 
 def threat_of(encoder: AdversarialContrastiveEncoder) -> ThreatModel:
@@ -42,6 +49,11 @@ def attack_obstacles(encoder: AdversarialContrastiveEncoder) -> list[str]:
             "switching a category is not a move within a ball: use a threat without "
             "categories and one_hot"
         )
+    if threat.relative or threat.derived:
+        obstacles.append(
+            "every row must be attacked within the same ball: use a threat without "
+            "relative and derived"
+        )
     return obstacles
 
 
@@ -49,7 +61,10 @@ def refuse(obstacles: list[str], bound: str) -> None:
     """Name every obstacle at once, since each costs the user another fit."""
     if obstacles:
         listed = "".join(f"\n- {obstacle}" for obstacle in obstacles)
-        raise ValueError(f"This encoder is outside the assumptions of {bound}:{listed}")
+        raise UnsupportedError(
+            f"This encoder is outside the assumptions of {bound}.",
+            f"Refit it with these changes:{listed}",
+        )
 
 
 def read_rows(encoder: AdversarialContrastiveEncoder, X: Any) -> Any:

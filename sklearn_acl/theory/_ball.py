@@ -10,8 +10,8 @@ import numpy as np
 class Ball:
     """All θ with ‖θ / budget‖ ≤ 1.
 
-    A threat's bounds, integers, directions and classes only remove points from this
-    ball, so whatever holds for the ball holds for the threat.
+    A threat's bounds, integers, directions, constraints and classes only remove points
+    from this ball, so whatever holds for the ball holds for the threat.
     """
 
     budget: np.ndarray
@@ -29,7 +29,7 @@ class Ball:
         return float(np.linalg.norm(self.budget) if is_box else self.budget.max())
 
     def radius_after(self, weight: np.ndarray) -> float:
-        """Bound ‖Wθ‖₂. Uneven budgets can favour either of the two products."""
+        """Bound ‖Wθ‖₂. With uneven budgets, either bound can be the tighter."""
         unit_radius = sqrt(self.dimension) if self.norm == np.inf else 1
         return min(
             spectral_norm(weight) * self.radius,

@@ -14,6 +14,7 @@ from ._arguments import (
     check_delta,
     check_encoder,
     check_max_norm,
+    embedding_of,
     longest_row,
     read_n_negatives,
     read_rows,
@@ -78,9 +79,9 @@ def generalization_bound(
     Parameters
     ----------
     encoder : fitted AdversarialContrastiveEncoder
-        It needs ``loss="hinge"`` or ``"logistic"``, no preprocessor, no categories in
-        its threat and, for an MLP, ``fit_intercept=False``. The attacker is the one
-        that it trained against.
+        It needs ``loss="hinge"`` or ``"logistic"``, no preprocessor, no column maps,
+        a threat without categories, `relative` or `derived` and, for an MLP,
+        ``fit_intercept=False``. The attacker is the one that it trained against.
     X : array-like or sparse matrix of shape (n_samples, n_features)
         The training rows.
     delta : float, default=0.05
@@ -178,13 +179,15 @@ def _model_obstacles(encoder: AdversarialContrastiveEncoder) -> list[str]:
             f"the {encoder.loss_!r} loss is not one of plain inner products between "
             'rows: use loss="logistic" or loss="hinge"'
         )
-    if len(encoder.layers_) > 1 and _has_bias(encoder):
+    if embedding_of(encoder).maps is not None:
+        obstacles.append("the network has column maps: use column_maps=False")
+    if len(embedding_of(encoder).layers) > 1 and _has_bias(encoder):
         obstacles.append("the network has biases: use fit_intercept=False")
     return obstacles
 
 
 def _has_bias(encoder: AdversarialContrastiveEncoder) -> bool:
-    return any(bias.any() for _, bias in encoder.layers_)
+    return any(bias.any() for _, bias in embedding_of(encoder).layers)
 
 
 def _budget_is_fitted(encoder: AdversarialContrastiveEncoder) -> bool:

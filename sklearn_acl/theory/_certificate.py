@@ -18,6 +18,7 @@ from ._arguments import (
     check_delta,
     check_encoder,
     check_max_norm,
+    embedding_of,
     longest_row,
     read_n_negatives,
     read_rows,
@@ -71,7 +72,7 @@ def risk_certificate(
 ) -> RiskCertificate:
     """Bound an encoder's adversarial contrastive risk, from rows that it never saw.
 
-    The rows are dealt into independent tuples. Each tuple's loss is bounded against
+    The rows are split into independent tuples. Each tuple's loss is bounded against
     every attack, not only those that PGD finds, and a concentration inequality turns
     the mean into a bound on the risk. The first step is exact for a linear encoder
     with the hinge loss; for an MLP it loosens as ε and the depth grow.
@@ -79,18 +80,19 @@ def risk_certificate(
     Parameters
     ----------
     encoder : fitted AdversarialContrastiveEncoder
-        It needs no preprocessor and no categories in its threat. The attacker and the
-        loss are those that it trained with, except that the block loss is certified
-        in a pairwise form, as the "nt_xent" loss of the encoder's output.
+        It must have no preprocessor, and a threat without categories, `relative` or
+        `derived`. The attacker and the loss are those that it trained with, except
+        that the block loss is certified in a pairwise form, as the "nt_xent" loss of
+        the encoder's output.
     X : array-like or sparse matrix of shape (n_samples, n_features)
         Independent rows that played no part in fitting or choosing the encoder.
     y : array-like of shape (n_samples,), default=None
         With labels, a positive shares its anchor's class and a negative does not; the
         risk is that at the tuples' class proportions, which are drawn from those of
         `y`. Without, both are made by the encoder's `positives`: a callable must treat
-        each row on its own, and "neighbors" and "corruption" borrow from a third of
-        `X`, or 10,000 rows if that is fewer. Those are set aside, and the risk is that
-        of borrowing from them.
+        each row on its own, and "neighbors" and "corruption" draw on a pool of a
+        third of `X`, or 10,000 rows if that is fewer. The pool is set aside, and the
+        risk is conditional on it.
     delta : float, default=0.05
         The probability that the bound fails. Divide it among the encoders, settings
         and seeds that you compare.
@@ -107,7 +109,7 @@ def risk_certificate(
         an unlimited loss is capped at the most that it can be on rows no longer than
         the training rows that the encoder kept.
     random_state : int, Generator, RandomState or None, default=0
-        Seeds the dealing.
+        Seeds the sampling of tuples.
 
     Returns
     -------
@@ -146,14 +148,18 @@ def risk_certificate(
     check_option(inequality, "inequality", INEQUALITIES)
     X, k = read_rows(encoder, X), read_n_negatives(encoder, n_negatives)
     _warn_if_seen(encoder, X)
-    tuples = _deal(encoder, X, y, k, np.random.default_rng(draw_seed(random_state)))
+    tuples = _sample_tuples(
+        encoder, X, y, k, np.random.default_rng(draw_seed(random_state))
+    )
     if max_norm is not None:
         check_max_norm(max_norm, X)
     loss = encoder.loss_ if encoder.loss_ in ("hinge", "logistic") else "nt_xent"
     temperature = encoder.temperature if loss == "nt_xent" else None
-    margins = Margins(encoder.layers_, ball_of(encoder), temperature)
+    margins = Margins(embedding_of(encoder), ball_of(encoder), temperature)
     limit, capped = _loss_limit(encoder, margins, loss, k, max_norm, max_loss)
-    losses = tuple_losses(loss, _lowest(margins, tuples, max_norm)).clip(max=limit)
+    losses = tuple_losses(loss, _lowest_margins(margins, tuples, max_norm)).clip(
+        max=limit
+    )
     upper_bound = INEQUALITIES[inequality](losses, limit, delta)
     return RiskCertificate(
         upper_bound=upper_bound,
@@ -169,7 +175,7 @@ def risk_certificate(
     )
 
 
-def _deal(
+def _sample_tuples(
     encoder: AdversarialContrastiveEncoder,
     X: Any,
     y: Any,
@@ -195,7 +201,9 @@ def _deal(
     return tuples
 
 
-def _lowest(margins: Margins, tuples: Tuples, max_norm: float | None) -> np.ndarray:
+def _lowest_margins(
+    margins: Margins, tuples: Tuples, max_norm: float | None
+) -> np.ndarray:
     bounds = []
     for batch in tuples.batches():
         if max_norm is not None and tuples.view is not None:

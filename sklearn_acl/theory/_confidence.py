@@ -11,9 +11,9 @@ def hoeffding(values: np.ndarray, limit: float, delta: float) -> float:
 
 def bernstein(values: np.ndarray, limit: float, delta: float) -> float:
     """The empirical Bernstein bound of Maurer and Pontil (2009)."""
-    m, surprise = len(values), log(2 / delta)
-    spread = sqrt(2 * values.var(ddof=1) * surprise / m)
-    return float(values.mean()) + spread + 7 * limit * surprise / (3 * (m - 1))
+    m, log_term = len(values), log(2 / delta)
+    spread = sqrt(2 * values.var(ddof=1) * log_term / m)
+    return float(values.mean()) + spread + 7 * limit * log_term / (3 * (m - 1))
 
 
 INEQUALITIES = {"bernstein": bernstein, "hoeffding": hoeffding}

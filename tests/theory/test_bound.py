@@ -285,3 +285,9 @@ def test_it_wants_a_fitted_encoder_and_its_rows():
         generalization_bound(encoder_with(W), np.eye(3))
     with pytest.raises(ValueError, match="contains NaN"):
         generalization_bound(encoder_with(W), [[None, 1]] * 3)
+
+
+def test_column_maps_are_outside_the_theorems(data):
+    encoder = fit(*data, loss="block", column_maps=True)
+    with pytest.raises(ValueError, match="column_maps=False"):
+        generalization_bound(encoder, data[0])

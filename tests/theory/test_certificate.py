@@ -10,6 +10,7 @@ import pytest
 from scipy import sparse
 
 from sklearn_acl import AdversarialContrastiveEncoder, ThreatModel
+from sklearn_acl._training import Embedding
 from sklearn_acl.theory import _tuples, generalization_bound, risk_certificate
 from sklearn_acl.theory._ball import Ball
 from sklearn_acl.theory._confidence import bernstein, hoeffding
@@ -18,6 +19,10 @@ from sklearn_acl.theory._margins import Margins
 from sklearn_acl.theory._tuples import tuples_by_class, tuples_by_view
 
 from .test_bound import W, encoder_with
+
+
+# The first column is flat around 0, and very steep just beside that.
+PLATEAUS = np.array([0]), np.array([[-2, -0.3, 0.3, 0.4]]), np.array([[-1.0, 0, 0, 3]])
 
 
 def blobs(n_rows, seed=0):
@@ -31,9 +36,13 @@ def jitter(X, rng):
     return X + rng.uniform(-0.1, 0.1, X.shape)
 
 
+def margins_of(layers, ball, temperature, maps=None):
+    return Margins(Embedding(layers, False, maps), ball, temperature)
+
+
 def test_worked_margins_and_losses():
     rows = np.array([[0.6, 0], [0.8, 0], [0, 0.6], [0, -0.6]])
-    margins = Margins([(W, np.zeros(2))], Ball(np.full(2, 0.1), inf), None)
+    margins = margins_of([(W, np.zeros(2))], Ball(np.full(2, 0.1), inf), None)
     lowest = margins.lowest(rows[None])
     assert lowest[0] == pytest.approx([-0.42, 0.54])
     assert tuple_losses("hinge", lowest) == pytest.approx(1.42)
@@ -50,10 +59,13 @@ def test_worked_confidence_bounds():
     assert bernstein(values, 1, 0.05) == pytest.approx(0.217205, rel=1e-5)
 
 
-def brute_force_margins(layers, ball, temperature, tuples):
+def brute_force_margins(layers, ball, temperature, tuples, maps=None):
     """Try a fine grid of the two-dimensional ball, out to its rim."""
 
     def embed(x):
+        x = x.copy()
+        for column, knots, values in zip(*(maps or ()), strict=True):
+            x[..., column] = np.interp(x[..., column], knots, values)
         for depth, (weight, bias) in enumerate(layers):
             x = (x.clip(min=0) if depth else x) @ weight.T + bias
         return x / np.linalg.norm(x, axis=-1, keepdims=True) if temperature else x
@@ -69,21 +81,22 @@ def brute_force_margins(layers, ball, temperature, tuples):
 
 @pytest.mark.parametrize("norm", [inf, 2, 1])
 @pytest.mark.parametrize("temperature", [None, 0.5])
-@pytest.mark.parametrize("widths", [(2, 3), (2, 5, 4, 3)])
+@pytest.mark.parametrize("widths", [(2, 3), (2, 4, 1), (2, 5, 4, 3)])
 @pytest.mark.parametrize("size", [0, 0.02, 0.2, 1])
-def test_no_attack_beats_the_margins(norm, temperature, widths, size):
+@pytest.mark.parametrize("maps", [None, PLATEAUS], ids=["plain", "plateaus"])
+def test_no_attack_beats_the_margins(norm, temperature, widths, size, maps):
     rng = np.random.default_rng(0)
     layers = [
         (rng.normal(size=(m, n)), rng.normal(size=m)) for n, m in pairwise(widths)
     ]
     ball = Ball(size * np.array([1, 0.3]), norm)
     tuples = rng.normal(size=(30, 4, 2))
-    margins = Margins(layers, ball, temperature)
+    margins = margins_of(layers, ball, temperature, maps)
     lowest = margins.lowest(tuples)
-    truth = brute_force_margins(layers, ball, temperature, tuples)
+    truth = brute_force_margins(layers, ball, temperature, tuples, maps)
     assert (lowest <= truth + 1e-9).all()
     assert lowest.min() >= margins.floor(np.linalg.norm(tuples, axis=2).max())
-    if size == 0 or (len(layers) == 1 and temperature is None):
+    if size == 0 or (len(layers) == 1 and temperature is None and maps is None):
         np.testing.assert_allclose(lowest, truth, atol=5e-3)
 
 
@@ -105,7 +118,7 @@ def test_the_margins_are_no_looser_than_spectral_norms_make_them(temperature, si
         [(first, np.ones(5)), (last, np.ones(3))],
         Ball(np.full(2, size), inf),
     )
-    assert (Margins(layers, ball, temperature).lowest(tuples) >= plain - 1e-9).all()
+    assert (margins_of(layers, ball, temperature).lowest(tuples) >= plain - 1e-9).all()
 
 
 def test_a_network_whose_units_cannot_switch_is_bounded_exactly():
@@ -115,7 +128,7 @@ def test_a_network_whose_units_cannot_switch_is_bounded_exactly():
     ball = Ball(np.full(2, 0.5), inf)
     tuples = rng.normal(size=(10, 3, 2))
     truth = brute_force_margins(layers, ball, None, tuples)
-    np.testing.assert_allclose(Margins(layers, ball, None).lowest(tuples), truth)
+    np.testing.assert_allclose(margins_of(layers, ball, None).lowest(tuples), truth)
 
 
 @pytest.mark.parametrize("inequality", ["bernstein", "hoeffding"])
@@ -247,6 +260,7 @@ def test_results_are_plain_python_values():
         {"backbone": "linear", "loss": "nt_xent"},
         {"backbone": "linear", "loss": "hinge"},
         {"hidden_layer_sizes": (16,), "loss": "block"},
+        {"hidden_layer_sizes": (16,), "column_maps": True},
     ],
 )
 def test_a_real_fit_is_certified_to_beat_a_constant_encoder(params):
@@ -259,7 +273,7 @@ def test_a_real_fit_is_certified_to_beat_a_constant_encoder(params):
     certificate = risk_certificate(encoder, pd.DataFrame(X_new, columns=columns), y_new)
     assert certificate.upper_bound < certificate.constant_risk
     assert not certificate.vacuous
-    assert certificate.capped == (params["loss"] == "hinge")
+    assert certificate.capped == (params.get("loss") == "hinge")
     with pytest.warns(UserWarning, match="held out"):
         risk_certificate(encoder, pd.DataFrame(X, columns=columns)[::-1], y[::-1])
 
@@ -313,6 +327,8 @@ def test_a_bad_argument_is_explained(option, message):
     ("params", "message"),
     [
         ({"threat": ThreatModel(categories={0: [0, 1]})}, "without categories"),
+        ({"threat": ThreatModel(relative={0: 0.1})}, "without relative"),
+        ({"threat": ThreatModel(derived={1: "2 * x0"})}, "relative and derived"),
         ({"positives": lambda batch: batch[:1]}, "one view of each row"),
         ({"positives": "neighbors", "n_negatives": 40}, "lower n_negatives"),
     ],
