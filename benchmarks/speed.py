@@ -1,19 +1,21 @@
-"""Time the encoder beside ART's trainer, tuned Madry and its own matrix products.
+"""Time fits and a search beside another release, and beside tuned Madry.
 
-    OMP_NUM_THREADS=1 python -m benchmarks.speed --data-dir DIR
+    OMP_NUM_THREADS=1 python -m benchmarks.speed --data-dir DIR --baseline CHECKOUT
 
-Run it on a quiet machine. Peak memory needs a system with fork.
+CHECKOUT is a directory that holds the other release's ``sklearn_acl``. Each release
+runs in a process of its own, the two take turns, and times are CPU seconds.
 """
 
 import argparse
-import math
 import multiprocessing
-import resource
+import sys
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor
+from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -22,66 +24,70 @@ import torch
 from scipy.stats import gmean
 from skorch.callbacks import Callback
 
+import sklearn_acl
 from benchmarks import rivals
-from benchmarks.datasets import STANDARD_SETS, Task, make_task
-from benchmarks.judge import judge
-from benchmarks.robustness import Trainer, ours, print_table
+from benchmarks.datasets import TABLES, Task, make_table_task, make_task
+from benchmarks.robustness import fit_pipeline, print_table
+from benchmarks.search import search
 from sklearn_acl import AdversarialContrastiveEncoder, ThreatModel
 
-TRAINERS: dict[str, Trainer] = {"ART": rivals.art, "Madry": rivals.madry, "Ours": ours}
+PARTS = ["tables", "classes", "search", "update"]
+MANY_CLASSES = ["digits", "letter", "mnist"]
 PAPER_WIDTHS = (784, 1024, 512, 256, 128, 64)
 PAPER_BATCH, PAPER_STEPS = 256, 10
 
 
-def timed(work: Callable[[], Any]) -> tuple[Any, float]:
-    start = time.perf_counter()
-    return work(), time.perf_counter() - start
+def seconds(function: Callable[..., Any], *args: Any) -> float:
+    start = time.process_time()
+    function(*args)
+    return time.process_time() - start
 
 
-def full_fit(name: str, task: Task) -> tuple[float, float, float]:
-    """Return a fit's seconds, its process's peak megabytes and its robust accuracy."""
-    model, seconds = timed(lambda: TRAINERS[name](task, 0))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return seconds, peak, judge(model, task).robust
+def warm_up() -> str:
+    """Pay for every lazy import before a clock is read. Return the package's path."""
+    torch.set_num_threads(1)
+    fit_pipeline(make_task("wine"), 0, max_iter=1)
+    return sklearn_acl.__file__
 
 
-def in_own_process(name: str, task: Task) -> tuple[float, float, float]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-        return pool.submit(full_fit, name, task).result()
+@contextmanager
+def worker_for(checkout: Path) -> Iterator[Executor]:
+    """Start a process that imports these benchmarks, and the package of a checkout."""
+    package = (checkout / "sklearn_acl").resolve(strict=True)
+    context = multiprocessing.get_context("spawn")
+    with TemporaryDirectory() as directory, ProcessPoolExecutor(1, context) as worker:
+        Path(directory, "sklearn_acl").symlink_to(package)
+        sys.path.insert(0, directory)  # a spawned process inherits the path
+        imported = Path(worker.submit(warm_up).result()).resolve().parent
+        sys.path.remove(directory)
+        if imported != package:
+            raise RuntimeError(f"The worker imported {imported}, and not {package}.")
+        yield worker
 
 
-def time_to_reach(robust: float, task: Task) -> tuple[int, float]:
-    """Return the epochs and seconds of the shortest fit that is as robust."""
-    for epochs in sorted({math.ceil(1.3**power) for power in range(18)}):
-        model, seconds = timed(lambda epochs=epochs: ours(task, 0, max_iter=epochs))
-        if judge(model, task).robust >= robust:
-            return epochs, seconds
-    return 0, math.inf
-
-
-def compare_trainers(tasks: dict[str, Task]) -> None:
-    rows, ratios = {}, []
-    for name, task in tasks.items():
-        fits = {trainer: in_own_process(trainer, task) for trainer in TRAINERS}
-        art_seconds, _, art_robust = fits["ART"]
-        epochs, seconds = time_to_reach(art_robust, task)
-        ratios.append([art_seconds / fits["Ours"][0], art_seconds / seconds])
-        rows[name] = {
-            **{
-                trainer: f"{fit[0]:.1f} s, {fit[1]:.0f} MB"
-                for trainer, fit in fits.items()
-            },
-            "ART / ours": f"{ratios[-1][0]:.1f}",
-            "To ART's robust accuracy": f"{seconds:.2f} s (max_iter={epochs})",
-            "Times sooner": f"{ratios[-1][1]:.0f}",
-        }
-        print(name, *rows[name].values(), sep="; ", flush=True)
-    whole, short = gmean(ratios)
-    rows["Geometric mean"] = {
-        "ART / ours": f"{whole:.1f}",
-        "Times sooner": f"{short:.0f}",
+def time_both(workers: dict[str, Executor], *job: Any) -> dict[str, float]:
+    return {
+        name: worker.submit(seconds, *job).result() for name, worker in workers.items()
     }
-    print_table("Fits", "Data", pd.DataFrame(rows).T.fillna(""))
+
+
+def compare_fits(
+    title: str, tasks: dict[str, Task], workers: dict[str, Executor]
+) -> None:
+    """Time the default Pipeline, teacher and head included."""
+    rows = {}
+    for name, task in tasks.items():
+        rows[name] = time_both(workers, fit_pipeline, task, 0)
+        rows[name]["Madry"] = seconds(rivals.madry, task, 0)
+    table = pd.DataFrame(rows).T
+    table.loc["Geometric mean"] = gmean(table)
+    print_times(title, table)
+
+
+def print_times(title: str, table: pd.DataFrame) -> None:
+    for rival in table.columns.drop("Ours"):
+        table[f"{rival} / ours"] = table[rival] / table["Ours"]
+    print_table(f"{title}, in seconds", "Data", table.map("{:.2f}".format))
 
 
 def matrix_products() -> Callable[[], None]:
@@ -108,9 +114,9 @@ def compare_with_floor(n_updates: int = 24) -> None:
 
     class Stopwatch(Callback):
         def on_batch_end(self, net: object, **kwargs: object) -> None:
-            ends.append(time.perf_counter())
-            floors.append(timed(products)[1])
-            starts.append(time.perf_counter())
+            ends.append(time.process_time())
+            floors.append(seconds(products))
+            starts.append(time.process_time())
 
     rng = np.random.default_rng(0)
     X = rng.random((n_updates * PAPER_BATCH, PAPER_WIDTHS[0]))
@@ -120,6 +126,7 @@ def compare_with_floor(n_updates: int = 24) -> None:
         epsilon=0.1,
         threat=ThreatModel(bounds=(0, 1)),
         loss="nt_xent",
+        fit_intercept=False,
         attack_steps=PAPER_STEPS,
         attack_step_size=0.2,
         attack_start="random",
@@ -137,16 +144,36 @@ def compare_with_floor(n_updates: int = 24) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data-dir", type=Path)
-    parser.add_argument("--sets", nargs="*", default=STANDARD_SETS)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--data-dir", type=Path, required=True)
+    parser.add_argument("--baseline", type=Path, help="a checkout of another release")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     args = parser.parse_args()
-    torch.set_num_threads(1)
-    # Pay for every lazy import before any clock is read.
-    rivals.art(make_task("wine"), 0, updates=1), ours(make_task("wine"), 0, max_iter=1)
-    if args.sets:
-        compare_trainers({name: make_task(name, args.data_dir) for name in args.sets})
-    compare_with_floor()
+    warm_up()
+    checkouts = {
+        "Baseline": args.baseline,
+        "Ours": Path(sklearn_acl.__file__).parents[1],
+    }
+    with ExitStack() as stack:
+        workers = {
+            name: stack.enter_context(worker_for(checkout))
+            for name, checkout in checkouts.items()
+            if checkout is not None
+        }
+        if "tables" in args.parts:
+            tasks = {name: make_table_task(name, args.data_dir) for name in TABLES}
+            compare_fits("A default fit on two classes", tasks, workers)
+        if "classes" in args.parts:
+            tasks = {name: make_task(name, args.data_dir) for name in MANY_CLASSES}
+            compare_fits("A default fit on many classes", tasks, workers)
+        if "search" in args.parts:
+            times = time_both(workers, search, make_task("spambase", args.data_dir))
+            table = pd.DataFrame(times, index=["spambase"])
+            print_times("A search of λ × ε with both scorers", table)
+    if "update" in args.parts:
+        compare_with_floor()
 
 
 if __name__ == "__main__":
