@@ -67,7 +67,7 @@ class Relaxation:
         self.clean_outputs, self._is_box = network.base, isinstance(region.norm, LInf)
         self._start(Perturbations(region), network.weight, network.base)
         # The inputs of the last layer that each depend on a coordinate of their own.
-        self._separate = (region.high > region.low).any(dim=0)
+        self._separate = region.separate()
         layers: Sequence[Any] = network.layers
         for layer, affine in zip(layers[::2], layers[1::2], strict=True):
             if isinstance(layer, Monotone):

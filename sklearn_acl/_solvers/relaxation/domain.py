@@ -33,7 +33,7 @@ class Perturbations:
         return self.region.hull()
 
     def lowest(self, rows: Tensor, weights: Tensor, *, rough: bool = False) -> Tensor:
-        return -self.region.take(rows).upper_bound(-weights)
+        return -self.region.take(rows).upper_bound(-weights, tight=not rough)
 
     def minimizer(self, rows: Tensor, weights: Tensor) -> Tensor:
         return self.region.take(rows).maximize(-weights)
