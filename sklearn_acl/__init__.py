@@ -15,6 +15,7 @@ __all__ = [
     "RobustnessCurveDisplay",
     "ThreatModel",
     "TrainingRecorder",
+    "TreeAttack",
     "UnsupportedError",
     "adversarial_examples",
     "certify",
@@ -36,6 +37,7 @@ _MODULE_OF = {
     "LabeledKFold": "._model_selection",
     "LabeledOnly": "._estimators",
     "QueryAttack": "._attacks",
+    "TreeAttack": "._attacks",
     "RobustnessCurveDisplay": "._plotting",
     "ThreatModel": "._threat",
     "TrainingRecorder": "._estimators",
@@ -53,7 +55,7 @@ _MODULE_OF = {
 
 if TYPE_CHECKING:
     from . import theory
-    from ._attacks import GradientAttack, QueryAttack
+    from ._attacks import GradientAttack, QueryAttack, TreeAttack
     from ._estimators import (
         AdversarialContrastiveEncoder,
         LabeledOnly,

@@ -21,7 +21,7 @@ class TreeAttack:
 
     Parameters
     ----------
-    n_steps : int, default=60
+    n_steps : int, default=120
         Steps that tighten each row's bound.
     max_nodes : int, default=200
         Branch-and-bound nodes in each integer program; 0 solves none.
@@ -31,17 +31,22 @@ class TreeAttack:
     max_score_leaves : int, default=150
         The largest that is solved only for the exact worst score, which AUC reads.
         Beyond it, the attack gives the worst score found and a certificate its bound.
+    n_queries : int, default=2000
+        Calls to the model per row where no exact search exists: after a step that
+        mixes columns, or if the trees read a derived column.
     verbose : int, default=0
         Whether to show a progress bar, on stderr.
     """
 
-    n_steps: int = 60
+    n_steps: int = 120
     max_nodes: int = 200
     max_leaves: int = 3000
     max_score_leaves: int = 150
+    n_queries: int = 2000
     verbose: int = field(default=0, repr=False)
 
     def __post_init__(self) -> None:
         for name in ("n_steps", "max_nodes", "max_leaves", "max_score_leaves"):
             check_count(getattr(self, name), name, minimum=0)
+        check_count(self.n_queries, "n_queries")
         check_verbose(self.verbose)

@@ -4,19 +4,24 @@ from sklearn.calibration import CalibratedClassifierCV
 
 from .._exceptions import UnsupportedError
 from .._translate import steps_of
+from .._translate.trees import is_tree_model
 from .base import Model
 from .black_box import BlackBoxModel
 from .calibrated import CalibratedModel
 from .linear import LinearModel
 from .network import NetworkModel, translate_classifier
 from .task import AttackTask
+from .trees import TreeModel
 
 
 def read_model(task: AttackTask) -> Model:
     """Translate the task's classifier, once, into the most capable kind of model."""
+    head = steps_of(task.estimator)[-1]
     try:
-        if isinstance(steps_of(task.estimator)[-1], CalibratedClassifierCV):
+        if isinstance(head, CalibratedClassifierCV):
             return CalibratedModel(task, read_model)
+        if is_tree_model(head):
+            return TreeModel(task)
         network = translate_classifier(task)
     except UnsupportedError as refusal:
         return BlackBoxModel(task, refusal)

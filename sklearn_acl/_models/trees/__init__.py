@@ -1,5 +1,10 @@
-"""Decision trees, forests and boosted trees, attacked and certified exactly."""
+"""Decision trees, forests and boosted trees, attacked and certified exactly.
 
-from ..._translate.trees import thresholds
+`front` says which raw column each feature depends on, `grid` cuts those columns where
+a split changes its answer, `reach` and `prune` keep what a row can get to, `search`
+has `_solvers.trees` find the worst of it, and `model` turns that into answers.
+"""
 
-__all__ = ["thresholds"]
+from .model import TreeModel
+
+__all__ = ["TreeModel"]

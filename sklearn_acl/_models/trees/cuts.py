@@ -1,0 +1,98 @@
+"""Find, to the last bit, the raw values at which features cross thresholds.
+
+A translation rounds differently from the steps that it stands for. So rows are written
+in the user's own dtypes and put through the user's own steps, and the floats bisected.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ..._memory import slices
+from ..._solvers.trees import Segments
+from ..._table import Table
+from ..._threat import Adversary
+from .front import Front
+
+_CELLS_PER_CALL = 2**16  # up to here, a call of the steps costs mostly overhead
+_SIGN = np.int64(-(2**63))
+
+
+class Probe:
+    """Tries out values of the columns that slide, many columns in each row.
+
+    `templates`, of shape (n_columns,), holds a row in which each column is not missing.
+    Each method takes columns and a value for each, of shape (n_queries,).
+    """
+
+    def __init__(self, front: Front, adversary: Adversary, templates: np.ndarray):
+        self._front, self._adversary, self._templates = front, adversary, templates
+
+    def features(
+        self, columns: np.ndarray, values: np.ndarray, features: np.ndarray
+    ) -> np.ndarray:
+        """Return one feature for each query."""
+        return self._ask(columns, values, self._front.features, features)
+
+    def stored(self, columns: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Return the values as their columns' dtypes hold them."""
+        return self._ask(columns, values, lambda X: Table(X).rows(), columns)
+
+    def cuts(
+        self, columns: np.ndarray, features: np.ndarray, limits: np.ndarray, ends: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Find the neighbouring values between which `feature <= limit` changes.
+
+        `ends` is a pair of arrays, of values between which it is known to.
+        """
+        at_first = self.features(columns, ends[0], features) <= limits
+        low, high = map(_ranks, ends)
+        depth = np.bincount(columns).max(initial=1) * self._adversary.table.n_columns
+        n_tries = int(np.clip(_CELLS_PER_CALL // depth, 1, 63))
+        tries = np.arange(n_tries + 2, dtype=np.uint64)
+        while len(left := np.flatnonzero(high - low > 1)):
+            width = (high - low)[left, None]
+            stride = np.maximum(width // np.uint64(n_tries + 1), np.uint64(1))
+            ranks = low[left, None] + np.minimum(stride * tries, width)
+            ranks[:, -1] = high[left]
+            asked = left.repeat(n_tries)
+            values = _floats(ranks[:, 1:-1].ravel())
+            found = self.features(columns[asked], values, features[asked])
+            is_same = (found <= limits[asked]) == at_first[asked]
+            n_same = is_same.reshape(-1, n_tries).cumprod(axis=1).sum(axis=1)
+            low[left], high[left] = (
+                ranks[np.arange(len(left)), n_same + side] for side in (0, 1)
+            )
+        return self.stored(columns, _floats(low)), self.stored(columns, _floats(high))
+
+    def _ask(
+        self, columns: np.ndarray, values: np.ndarray, read: Any, outputs: np.ndarray
+    ) -> np.ndarray:
+        adversary, answers = self._adversary, np.empty(len(columns))
+        table, integer = adversary.table, adversary.integer
+        values = np.where(integer[columns], values.round(), values)
+        order = columns.argsort(kind="stable")
+        line = np.empty_like(columns)
+        line[order] = Segments(np.unique(columns, return_counts=True)[1]).position
+        keys, line = np.unique(
+            line * table.n_rows + self._templates[columns], return_inverse=True
+        )
+        for part in slices(len(keys), table.n_columns):
+            rows, here = keys[part] % table.n_rows, line - part.start
+            asked = (here >= 0) & (here < len(rows))
+            cells = table.rows(rows)
+            cells[here[asked], columns[asked]] = values[asked]
+            found = read(table.rebuild(rows, cells, integer))
+            answers[asked] = found[here[asked], outputs[asked]]
+        return answers
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """Number the floats in order, so that neighbours differ by 1."""
+    bits = values.view(np.int64)
+    return np.where(bits < 0, ~bits, bits ^ _SIGN).view(np.uint64)
+
+
+def _floats(ranks: np.ndarray) -> np.ndarray:
+    bits = ranks.view(np.int64)
+    return np.where(bits < 0, bits ^ _SIGN, ~bits).view(np.float64)

@@ -1,0 +1,245 @@
+"""One problem as a mixed-integer linear program, for HiGHS.
+
+This is the program of Kantchelian, Tygar and Joseph (2016). Its unknowns are, in order:
+
+- a weight on each leaf;
+- before each state and after the last, the number of chosen states so far. Within a
+  variable it says on which side of a threshold the variable lies;
+- the move of each number that a linear constraint reads, and then its cost.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import Bounds, LinearConstraint, OptimizeResult, milp
+
+from .program import BUDGET, CONSTRAINTS, SWITCHES, Program, Segments, keep_states
+
+_OPTIMAL, _INFEASIBLE = 0, 2  # statuses of `milp`
+_MAX_ROUNDS = 30
+# HiGHS allows errors of 1e-6, which this much magnification makes harmless.
+_MAGNIFY = 1e4
+
+
+class Answer(NamedTuple):
+    bound: float
+    chosen: np.ndarray | None = None  # (n_variables,): legal states
+    moves: np.ndarray | None = None  # (n_tied,): of the variables in `Slides.is_tied`
+
+
+def solve_exactly(
+    program: Program,
+    leaves: np.ndarray,
+    states: np.ndarray,
+    cutoff: float,
+    max_nodes: int,
+) -> Answer:
+    """Maximise a program of one problem, over the leaves and states in two masks.
+
+    Values below `cutoff` are of no interest, so the bound is never lower than that.
+    HiGHS's tolerance, and the tangents that stand for an ℓ2 ball, can let an illegal
+    answer through. Each is cut off, and the program solved again.
+    """
+    states = _undominated(program, leaves, states)
+    if not program.choices.states.sum(states).all():
+        return Answer(cutoff)
+    model, bound = _Model(program, leaves, states), np.inf
+    for _ in range(_MAX_ROUNDS):
+        result = model.maximize(cutoff, max_nodes)
+        if result.status == _INFEASIBLE:
+            return Answer(cutoff)
+        if result.x is None:
+            break
+        best = result.fun if result.mip_dual_bound is None else result.mip_dual_bound
+        bound = max(program.constant[0] - best / _MAGNIFY, cutoff)
+        chosen = model.chosen(result.x)
+        if (moves := model.place_or_cut(chosen)) is not None:
+            return Answer(bound, np.flatnonzero(states)[chosen], moves)
+    return Answer(bound)
+
+
+def _undominated(
+    program: Program, leaves: np.ndarray, states: np.ndarray
+) -> np.ndarray:
+    """Of neighbouring states that no edge tells apart, keep the cheapest."""
+    choices = program.choices
+    edges = leaves @ program.paths > 0
+    is_first = (edges @ abs(program.runs))[:-1] > 0
+    is_first[choices.states.starts] = True
+    is_first |= choices.states.spread(choices.slides.coefficients.any(axis=1))
+    alike = Segments(np.diff(np.flatnonzero(np.append(is_first, True))))
+    cost = np.where(states, choices.usage[:, :CONSTRAINTS].sum(axis=1), np.inf)
+    is_cheapest = np.zeros_like(states)
+    is_cheapest[alike.argmax(-cost)] = True
+    return is_cheapest & states
+
+
+class _Model:
+    """The matrices of one problem, and the cuts that have been added to them."""
+
+    def __init__(self, program: Program, leaves: np.ndarray, kept: np.ndarray) -> None:
+        choices = self._choices = program.choices
+        self._constant = program.constant[0]
+        self._states = Segments(choices.states.sum(kept))
+        self._usage, self._ends = choices.usage[kept], choices.moves[kept]
+        self._tied = np.flatnonzero(choices.slides.is_tied)
+        self._slides = choices.slides.take(self._tied)
+        self._is_tied = self._states.spread(choices.slides.is_tied)
+
+        # Each of these picks one kind of unknown out of them all.
+        sizes = [0, leaves.sum(), kept.sum() + 1, len(self._tied), len(self._tied)]
+        eye, stops = sparse.eye_array(sum(sizes), format="csr"), np.cumsum(sizes)
+        self._spans = [slice(*stops[i : i + 2]) for i in range(4)]
+        weights, counts, self._moves, self._costs = (eye[span] for span in self._spans)
+        self._picks = counts[1:] - counts[:-1]
+        self._value = program.values[leaves] @ weights
+
+        trees = _members(program.leaves.owner[leaves], len(program.leaves))
+        paths = program.paths[leaves].T.tocsr()
+        edges = np.diff(paths.indptr) > 0
+        admitted = keep_states(program.runs[edges], kept) @ counts
+        usage = self._usage * ~self._is_tied[:, None]
+        used = sparse.csr_array(usage.T) @ self._picks + self._used_by_slides()
+        self._rows = [
+            LinearConstraint(trees @ weights, 1, 1),
+            LinearConstraint(paths[edges] @ weights - admitted, ub=0),
+            LinearConstraint(self._picks, lb=0),
+            LinearConstraint(used, ub=choices.capacity[0]),
+            *self._moves_in_their_states(),
+        ]
+        self._tangents: list[LinearConstraint] = []
+        if len(self._tied) and np.isfinite(choices.power):
+            for share in np.linspace(-1, 1, 2 if choices.power == 1 else 16):
+                self._add_tangents(share * self._slides.radius)
+
+    def maximize(self, cutoff: float, max_nodes: int) -> OptimizeResult:
+        n_leaves, n_tied = self._spans[0].stop, len(self._tied)
+        owner, is_first = self._states.owner, self._states.position == 0
+        n_variables, free = [len(self._states)], np.full(n_tied, np.inf)
+        low = [np.zeros(n_leaves), owner, n_variables, -free, np.zeros(n_tied)]
+        high = [np.ones(n_leaves), owner + ~is_first, n_variables, free, free]
+        integrality = np.zeros(len(self._value))
+        integrality[self._spans[1]] = 1
+        integrality[self._spans[2]] = self._slides.is_integer
+        worthwhile = LinearConstraint(
+            sparse.csr_array(self._value[None]), lb=cutoff - self._constant
+        )
+        return milp(
+            -_MAGNIFY * self._value,
+            integrality=integrality,
+            bounds=Bounds(np.concatenate(low), np.concatenate(high)),
+            constraints=[*self._rows, *self._tangents, worthwhile],
+            options={"node_limit": max_nodes, "mip_rel_gap": 0},
+        )
+
+    def chosen(self, solution: np.ndarray) -> np.ndarray:
+        return self._states.argmax(self._picks @ solution)
+
+    def place_or_cut(self, chosen: np.ndarray) -> np.ndarray | None:
+        """Return legal moves for the tied variables, or else rule these states out."""
+        loose = chosen[~self._is_tied[chosen]]
+        spare = self._choices.capacity[0] - self._usage[loose].sum(axis=0)
+        is_read = self._choices.slides.coefficients.any(axis=1)
+        for _ in range(_MAX_ROUNDS):
+            placed = self._cheapest_moves(chosen[self._tied], spare[CONSTRAINTS:])
+            if placed is None:
+                self._forbid(chosen[is_read], is_read.sum())
+                return None
+            moves, least_cost = placed
+            if self._cost(moves).sum() <= spare[BUDGET]:
+                return moves
+            if least_cost > spare[BUDGET] or self._choices.power == 1:
+                self._add_cover_cut(chosen, is_read, least_cost - spare[BUDGET])
+                return None
+            self._add_tangents(moves)
+        return None
+
+    def _cheapest_moves(
+        self, states: np.ndarray, slack: np.ndarray
+    ) -> tuple[np.ndarray, float] | None:
+        """Return the tied variables' moves, and a lower bound on their cost."""
+        if not len(states):
+            return (np.zeros(0), 0.0) if (slack >= -1 / _MAGNIFY**3).all() else None
+        (low, high), zeros = self._ends[states].T, np.zeros(len(states))
+        columns = slice(self._spans[2].start, None)
+        moves, costs = self._moves[:, columns], self._costs[:, columns]
+        rows = [
+            (moves, low, high),
+            (sparse.csr_array(self._slides.coefficients.T) @ moves, -np.inf, slack),
+            *((row.A[:, columns], row.lb, row.ub) for row in self._tangents),
+        ]
+        result = milp(
+            _MAGNIFY * costs.sum(axis=0),
+            integrality=np.append(self._slides.is_integer, zeros),
+            bounds=Bounds(np.append(low, zeros), np.append(high, zeros + np.inf)),
+            constraints=[LinearConstraint(*(_MAGNIFY * a for a in r)) for r in rows],
+            options={"mip_rel_gap": 0},
+        )
+        if result.status != _OPTIMAL:
+            return None
+        found = moves @ result.x
+        found = np.where(self._slides.is_integer, found.round(), found)
+        return found.clip(low, high), result.fun / _MAGNIFY - 1 / _MAGNIFY**3
+
+    def _cost(self, moves: np.ndarray) -> np.ndarray:
+        if np.isinf(self._choices.power):
+            return np.zeros(len(moves))
+        shares = np.abs(moves) / self._slides.radius
+        return shares**self._choices.power * (1 - 1 / _MAGNIFY**3)
+
+    def _used_by_slides(self) -> sparse.csr_array:
+        of_moves = np.zeros((self._usage.shape[1], len(self._tied)))
+        of_costs = of_moves.copy()
+        of_moves[SWITCHES + 1 :], of_costs[BUDGET] = self._slides.coefficients.T, 1
+        return (
+            sparse.csr_array(of_moves) @ self._moves
+            + sparse.csr_array(of_costs) @ self._costs
+        )
+
+    def _moves_in_their_states(self) -> list[LinearConstraint]:
+        if not len(self._tied):
+            return []
+        members = _members(self._states.owner, len(self._states))[self._tied]
+        low, high, cost = (
+            members @ sparse.diags_array(by_state) @ self._picks
+            for by_state in (*self._ends.T, self._usage[:, BUDGET])
+        )
+        return [
+            LinearConstraint(self._moves - low, lb=0),
+            LinearConstraint(self._moves - high, ub=0),
+            LinearConstraint(self._costs - cost, lb=0),
+        ]
+
+    def _add_tangents(self, moves: np.ndarray) -> None:
+        """Hold each cost above the tangent of |move / radius|ᵖ at these moves."""
+        power, radius = self._choices.power, self._slides.radius
+        slopes = power * np.sign(moves) * np.abs(moves / radius) ** (power - 1) / radius
+        line = self._costs - sparse.diags_array(slopes) @ self._moves
+        self._tangents.append(
+            LinearConstraint(line, lb=(1 - power) * self._cost(moves))
+        )
+
+    def _add_cover_cut(
+        self, chosen: np.ndarray, is_read: np.ndarray, excess: float
+    ) -> None:
+        """Rule out states that cost `excess` too much, and others that cost no less."""
+        cost = self._usage[:, BUDGET]
+        in_cover = is_read | (cost[chosen] > 0)
+        if is_read.any():
+            self._forbid(chosen[in_cover], in_cover.sum())
+            return
+        spared = excess / (2 * in_cover.sum())
+        floor = np.where(in_cover, cost[chosen], cost[chosen].max()) - spared
+        self._forbid(np.flatnonzero(cost >= self._states.spread(floor)), in_cover.sum())
+
+    def _forbid(self, states: np.ndarray, count: int) -> None:
+        """Allow fewer than `count` of these states to be chosen together."""
+        together = sparse.csr_array(self._picks[states].sum(axis=0)[None])
+        self._rows.append(LinearConstraint(together, ub=count - 1))
+
+
+def _members(owner: np.ndarray, n_owners: int) -> sparse.csr_array:
+    """Return the matrix that adds up the items of each owner."""
+    entries = np.ones(len(owner)), (owner, np.arange(len(owner)))
+    return sparse.csr_array(entries, shape=(n_owners, len(owner)))
