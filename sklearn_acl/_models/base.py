@@ -1,10 +1,11 @@
 """What every kind of model can do."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import starmap
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 import torch
@@ -47,6 +48,12 @@ class Model(ABC):
     @abstractmethod
     def certify(self) -> Proof:
         """Prove what no attack can do, or raise `UnsupportedError`."""
+
+    def bind(self, task: AttackTask) -> Self:
+        """Reuse this translation for a task derived from its own, as by `take`."""
+        model = copy.copy(self)
+        model.task = task
+        return model
 
     def search(
         self, attack: Attack, chunk: Chunk, goal: Goal, progress: Progress

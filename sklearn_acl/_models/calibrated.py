@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -37,6 +37,12 @@ _N_CROSSOVERS = 60
 _ROUNDING = 1e-9
 
 
+def _task_of(estimator: Any, task: AttackTask) -> AttackTask:
+    part = copy.copy(task)
+    part.estimator, part.device = estimator, CPU
+    return part
+
+
 class Member:
     """One of the fitted classifiers, behind the Pipeline's front, and its calibrators.
 
@@ -53,6 +59,16 @@ class Member:
         self.n_classes = len(model.estimator.classes_)
         lines = np.array([self._line(each) for each in pair.calibrators])
         self.slope, self.shift = np.broadcast_to(lines, (self.n_classes, 2)).T
+
+    def bind(self, task: AttackTask) -> Self:
+        """Return this member on the rows and budgets of the whole model's task."""
+        part = _task_of(self.model.estimator, task)
+        if self.n_classes == 2 and self.slope[1] < 0:
+            # The calibrator reverses the ranking, and so the attacker's aim.
+            part.labels = np.where(task.labels < 0, -1, 1 - task.labels)
+        member = copy.copy(self)
+        member.model = self.model.bind(part)
+        return member
 
     def calibrate(self, scores: np.ndarray) -> np.ndarray:
         """Map the columns of `Scores.for_auc` to probabilities, not yet normalised."""
@@ -94,17 +110,18 @@ class CalibratedModel(Model):
                     "A fold of CalibratedClassifierCV lacked a class.",
                     "Use fewer folds, or pass attack=QueryAttack().",
                 )
-            part = copy.copy(task)
-            part.estimator, part.device = make_pipeline(*front, pair.estimator), CPU
-            member = Member(read(part), pair)
-            if member.n_classes == 2 and member.slope[1] < 0:
-                # The calibrator reverses the ranking, and so the attacker's aim.
-                part.labels = np.where(task.labels < 0, -1, 1 - task.labels)
-            self.members.append(member)
+            part = _task_of(make_pipeline(*front, pair.estimator), task)
+            self.members.append(Member(read(part), pair).bind(task))
         self._mean = self._mean_of_logits()
 
     def default_attack(self) -> Attack:
         return self.members[0].model.default_attack()
+
+    def bind(self, task: AttackTask) -> Self:
+        model = super().bind(task)
+        model.members = [member.bind(task) for member in self.members]
+        model._mean = self._mean and self._mean.bind(model.members[0].model.task)
+        return model
 
     def search(
         self, attack: Attack, chunk: Chunk, goal: Goal, progress: Progress

@@ -60,7 +60,7 @@ def read_decision(task: AttackTask, network: Network) -> Decision:
         refuse_certificate(estimator, "its scores differ from its weights'", _REMEDY)
     offsets = np.zeros(logits.shape[1])
     if threshold is not None:
-        offsets[1] = -_threshold_logit(threshold, link, dtype)
+        offsets[1] = -threshold_logit(threshold, link, dtype)
     decision = Decision(offsets, _SAFETY_FACTOR * rounding * size.ravel(), link)
     _check_predictions(task, logits, decision)
     return decision
@@ -98,7 +98,7 @@ def _errors(
         yield np.abs(ours - theirs), own.dtype
 
 
-def _threshold_logit(threshold: Threshold, link: Link | None, dtype: np.dtype) -> float:
+def threshold_logit(threshold: Threshold, link: Link | None, dtype: np.dtype) -> float:
     """Find where the second class takes over, in a dtype whose sigmoid saturates."""
     low, high = -_WIDEST_THRESHOLD, _WIDEST_THRESHOLD
     for _ in range(10):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -43,6 +44,12 @@ class NetworkModel(Model):
 
     def default_attack(self) -> Attack:
         return GradientAttack()
+
+    def bind(self, task: AttackTask) -> Self:
+        model = super().bind(task)
+        if task.table is not self.task.table:
+            vars(model).pop("decision", None)  # which holds a slack for each row
+        return model
 
     def search(
         self, attack: Attack, chunk: Chunk, goal: Goal, progress: Progress

@@ -1,9 +1,10 @@
 """A fitted classifier, labelled rows and an attacker, ready to be searched."""
 
-from collections.abc import Callable, Iterable, Iterator
+import copy
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import starmap
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from .._memory import batches, check_fits
 from .._solvers import Region
 from .._table import Table, take_rows
 from .._threat import Adversary, ThreatModel
+from .._translate import check_not_raw_text
 
 _CELLS_PER_CHUNK = 2**20
 _MAX_CHUNK_ROWS = 2048
@@ -29,9 +31,10 @@ Method = Callable[[Any], np.ndarray]
 class Chunk:
     """As many rows as are attacked at once."""
 
-    rows: np.ndarray
-    coordinates: np.ndarray
+    rows: np.ndarray  # (n_rows,): positions in the task's table
+    coordinates: np.ndarray  # (n_rows, n_coordinates)
     region: Region
+    budget_share: np.ndarray | None = None  # (n_rows,), already part of `region`
 
 
 class AttackTask:
@@ -42,11 +45,21 @@ class AttackTask:
     estimator : fitted classifier
     X : table of shape (n_rows, n_columns)
     labels : ndarray of shape (n_rows,)
-        Positions in ``estimator.classes_``; -1 for a row to leave alone.
+        Positions in ``estimator.classes_``; -1 for a row that has none of those
+        classes, which is left alone and is never correct.
     epsilon : float
     threat : ThreatModel or None
     device : torch.device
         Where gradients are taken.
+    unseen_classes : list
+        Classes that the rows have and the estimator lacks. The threat may list them.
+
+    Attributes
+    ----------
+    attacked : ndarray of bool, shape (n_rows,)
+        The rows that may move.
+    budget_share : ndarray of shape (n_rows,), or None
+        The share of `epsilon` that each row may spend; None for all of it.
     """
 
     def __init__(
@@ -57,26 +70,62 @@ class AttackTask:
         epsilon: float,
         threat: ThreatModel | None,
         device: torch.device = CPU,
+        unseen_classes: Sequence[Any] = (),
     ) -> None:
         check_is_fitted(estimator)
+        check_not_raw_text(estimator, X)
         self.estimator = estimator
         self.labels, self.device = labels, device
         self._X, self.table = X, Table(X)
         # The estimator words its own complaints about NaN, width and names best.
         self.call_on_clean(estimator.predict)
         self.adversary = Adversary(threat, self.table, epsilon)
-        classes = np.asarray(estimator.classes_)
+        classes = np.array(
+            [*np.asarray(estimator.classes_).tolist(), *unseen_classes], dtype=object
+        )
         self.attacked = (labels >= 0) & self.adversary.controls(classes)[labels]
+        self.budget_share: np.ndarray | None = None
 
-    def chunks(self, device: torch.device = CPU) -> Iterator[Chunk]:
+    def take(self, rows: np.ndarray) -> Self:
+        """Return the task for some rows. A translation made for all of them holds."""
+        part = copy.copy(self)
+        part.adversary = self.adversary.take(rows)
+        part.table = part.adversary.table
+        part.labels, part.attacked = self.labels[rows], self.attacked[rows]
+        part.budget_share = self._shares(rows)
+        return part
+
+    def with_budgets(self, share: float | np.ndarray) -> Self:
+        """Give each row a share of ε, from 0 to 1. With 0, free switches remain."""
+        part = copy.copy(self)
+        shares = np.full(self.table.n_rows, share, dtype=np.float64)
+        part.budget_share = None if (shares == 1).all() else shares
+        return part
+
+    def frozen(self) -> Self:
+        """Return the task at ε = 0, where nothing moves, not even for free."""
+        part = copy.copy(self)
+        part.attacked = np.zeros_like(self.attacked)
+        return part
+
+    def chunk_rows(self) -> list[np.ndarray]:
+        """Split the rows' positions into as many as are attacked at once."""
         n_rows = self.table.n_rows
         size = np.clip(_CELLS_PER_CHUNK // len(self.adversary.unit), 1, _MAX_CHUNK_ROWS)
-        for rows in np.array_split(np.arange(n_rows), -(-n_rows // size)):
+        return np.array_split(np.arange(n_rows), -(-n_rows // size))
+
+    def chunks(self, device: torch.device = CPU) -> Iterator[Chunk]:
+        for rows in self.chunk_rows():
             coordinates = self.adversary.coordinates(rows)
+            share = self._shares(rows)
             region = Region.around(
-                self.adversary, coordinates, self.attacked[rows], device=device
+                self.adversary,
+                coordinates,
+                self.attacked[rows],
+                device=device,
+                budget_share=share,
             )
-            yield Chunk(rows, coordinates, region)
+            yield Chunk(rows, coordinates, region, share)
 
     def call_on_clean(self, method: Method) -> np.ndarray:
         """Return a method's output on the clean rows."""
@@ -97,6 +146,9 @@ class AttackTask:
             return np.vstack(list(parts))
         self._check_fill_in()
         return sparse.vstack(list(parts), self._X.format)
+
+    def _shares(self, rows: np.ndarray) -> np.ndarray | None:
+        return None if self.budget_share is None else self.budget_share[rows]
 
     def _check_fill_in(self) -> None:
         """An attack fills every cell that can move, unless its norm is ℓ1."""
