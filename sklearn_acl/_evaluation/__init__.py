@@ -1,24 +1,22 @@
 """How a fitted classifier holds up under attack."""
 
-from .attacked import adversarial_auc, adversarial_examples
+from .attacked import adversarial_examples
 from .certificate import certify
 from .gap import generalization_gap, measure_gap
 from .report import robustness_report
-from .setup import labeled_rows, make_model
-from .sweep import METRICS, check_epsilons, sweep
+from .responses import Responses
+from .setup import make_model, make_task, scored_rows
 from .under_attack import score_attacked
 
 __all__ = [
-    "METRICS",
-    "adversarial_auc",
+    "Responses",
     "adversarial_examples",
     "certify",
-    "check_epsilons",
     "generalization_gap",
-    "labeled_rows",
     "make_model",
+    "make_task",
     "measure_gap",
     "robustness_report",
     "score_attacked",
-    "sweep",
+    "scored_rows",
 ]

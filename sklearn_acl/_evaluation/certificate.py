@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from .._labels import split_labels
 from .._threat import ThreatModel
-from .attacked import classwise_auc
-from .setup import make_model
+from .metrics import classwise_auc, has_every_class
+from .setup import make_model, unlabeled_marker
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +38,11 @@ def certify(
     Parameters
     ----------
     estimator : fitted classifier, Pipeline or search
-        A step that cannot be bounded raises a ValueError that names it.
+        A step that cannot be bounded raises an `UnsupportedError` that names it.
     X : array-like, sparse matrix or DataFrame of shape (n_samples, n_features)
     y : array-like of shape (n_samples,)
-        The true classes. Rows without a label are neither certified nor scored.
+        The true classes. Rows without a label are neither certified nor scored. Those
+        of a class that the estimator lacks count as errors, with a warning.
     epsilon, threat
         The attacker, as in `adversarial_examples`.
 
@@ -52,7 +54,8 @@ def certify(
         accuracy : float
             Their share of the labelled rows.
         auc : float
-            A lower bound on the adversarial AUC; NaN unless every class has a row.
+            A lower bound on the adversarial AUC; NaN if a class has no row, or if
+            only the predictions can be proven.
 
     Examples
     --------
@@ -65,11 +68,11 @@ def certify(
     array([ True, False, False,  True])
     """
     model = make_model(estimator, X, y, epsilon, threat)
-    labeled = model.task.labels >= 0
+    labeled, _ = split_labels(y, unlabeled_marker(estimator))
     if not labeled.any():
         raise ValueError("No row to certify has a label.")
     certified, scores = model.certify()
     labels, auc = model.task.labels[labeled], np.nan
-    if scores is not None and len(np.unique(labels)) == len(estimator.classes_):
+    if scores is not None and has_every_class(labels, scores):
         auc = classwise_auc(labels, scores[labeled])
     return Certificate(certified & labeled, float(certified[labeled].mean()), auc)

@@ -1,5 +1,6 @@
 """The paper's measure of generalization."""
 
+import math
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -9,11 +10,14 @@ import numpy as np
 from .._attacks import check_attack
 from .._estimators import ReferenceRows
 from .._threat import ThreatModel
-from .attacked import adversarial_auc
-from .setup import labeled_rows, make_model
+from .intervals import estimate_auc
+from .metrics import check_every_class
+from .responses import Responses
+from .setup import make_task, scored_rows
 
-# The standard error of the gap, at an AUC of 0.8, above which it is mostly noise.
-_MAX_NOISE = 0.065
+# The gap is mostly noise above this standard error, or with fewer rows than this in a
+# class of two. So few rows can rank perfectly by luck, and then show no spread.
+_MAX_NOISE, _MIN_ROWS = 0.085, 12
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,8 @@ def generalization_gap(
     epsilon: float,
     threat: ThreatModel | None = None,
     attack: Any = None,
+    sample_weight_train: Any = None,
+    sample_weight_test: Any = None,
 ) -> GeneralizationGap:
     """Measure |adversarial training AUC - adversarial test AUC|.
 
@@ -47,12 +53,15 @@ def generalization_gap(
         Rows without a label are not scored.
     epsilon, threat, attack
         The attacker, as in `adversarial_examples`.
+    sample_weight_train, sample_weight_test : array-like, default=None
+        The weights of the rows in each AUC.
 
     Returns
     -------
     result : object with `train_auc`, `test_auc` and `gap`
     """
-    train, test = ReferenceRows(X_train, y_train), ReferenceRows(X_test, y_test)
+    train = ReferenceRows(X_train, y_train, sample_weight_train)
+    test = ReferenceRows(X_test, y_test, sample_weight_test)
     return measure_gap(estimator, train, test, epsilon, threat, attack)
 
 
@@ -63,25 +72,26 @@ def measure_gap(
     epsilon: float,
     threat: ThreatModel | None,
     attack: Any,
+    reader: str | None = None,
 ) -> GeneralizationGap:
+    """Under the name `reader`, share the attack on the test rows with other scorers."""
     attack = check_attack(attack)
-    aucs, variance = [], 0.0
-    for rows in (train, test):
-        X, y, weights = labeled_rows(estimator, *rows)
-        model = make_model(estimator, X, y, epsilon, threat)
-        aucs.append(adversarial_auc(model, attack, weights))
-        variance += _auc_variance(np.bincount(model.task.labels))
-    _warn_if_meaningless(aucs[0], np.sqrt(variance))
-    return GeneralizationGap(aucs[0], aucs[1], abs(aucs[0] - aucs[1]))
+    aucs, is_small = [], False
+    for rows, name in ((train, None), (test, reader)):
+        X, y, weights = scored_rows(estimator, *rows)
+        task = make_task(estimator, X, y, epsilon, threat)
+        scores = Responses(task, attack, name).worst_scores()
+        check_every_class(task.labels, scores, weights)
+        aucs.append(estimate_auc(task.labels, scores, weights))
+        counts = np.bincount(task.labels[task.labels >= 0])
+        is_small |= counts.min() * (len(counts) - 1) < _MIN_ROWS
+    on_train, on_test = (auc.value for auc in aucs)
+    noise = math.hypot(*(auc.standard_error for auc in aucs))
+    _warn_if_meaningless(on_train, noise, is_small)
+    return GeneralizationGap(on_train, on_test, abs(on_train - on_test))
 
 
-def _auc_variance(counts: np.ndarray) -> float:
-    """Roughly, for a middling model; the classes' AUCs count as independent."""
-    per_class = 0.05 * (1 / counts + 1 / (counts.sum() - counts))
-    return float(per_class.mean() / (len(counts) - 1))
-
-
-def _warn_if_meaningless(train_auc: float, noise: float) -> None:
+def _warn_if_meaningless(train_auc: float, noise: float, is_small: bool) -> None:
     if train_auc <= 0.5:
         warnings.warn(
             f"The adversarial training AUC is {train_auc:.2f}, no better than chance, "
@@ -89,7 +99,7 @@ def _warn_if_meaningless(train_auc: float, noise: float) -> None:
             "epsilon.",
             stacklevel=4,
         )
-    if noise > _MAX_NOISE:
+    if is_small or noise > _MAX_NOISE:
         warnings.warn(
             f"With so few labelled rows the gap is mostly noise (about ±{noise:.2f}). "
             "Use fewer folds, or select on adversarial AUC.",

@@ -1,18 +1,26 @@
 """Clean, attacked and certified figures in one table."""
 
+import os
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from .._attacks import QueryAttack, check_attack
 from .._threat import ThreatModel, check_threat
-from .layout import Page, Row, as_html, as_text
-from .sweep import METRICS, Sweep, check_epsilons, sweep
+from .._warnings import caught_warnings
+from .intervals import effective_rows
+from .layout import Page, Row, as_document, as_html, as_text
+from .outcomes import METRICS, Truth
+from .sweep import Sweep, check_epsilons, sweep
+from .text import printable
 
 _KINDS = ("clean", "attacked", "certified")
 _LONGEST_FIELD = 80
+_LOPSIDED_SHARE = 0.25  # of the rarer class, at or below which accuracy misleads
 
 
 class RobustnessReport:
@@ -51,6 +59,24 @@ class RobustnessReport:
             columns=["metric", "epsilon", "model", *figures],
         )
 
+    def to_html(self, path: str | os.PathLike[str] | None = None) -> str | None:
+        """Make one web page, with the curve, that needs no other file and no network.
+
+        Parameters
+        ----------
+        path : str or path-like, default=None
+            The file to write.
+
+        Returns
+        -------
+        page : str, or None if it was written to `path`
+        """
+        document = as_document(self._page)
+        if path is None:
+            return document
+        Path(path).write_text(document, encoding="utf-8")
+        return None
+
     def __repr__(self) -> str:
         return as_text(self._page)
 
@@ -67,13 +93,16 @@ def robustness_report(
     threat: ThreatModel | None = None,
     attack: Any = None,
     pos_label: Any = None,
+    max_fpr: float | None = None,
+    sample_weight: Any = None,
 ) -> RobustnessReport:
     """Attack and certify fitted classifiers at several budgets.
 
     The report holds accuracy and ROC AUC and, for two classes, recall and the
     false-positive rate at the threshold that the model predicts with. Each comes
     clean, attacked and certified, with a 95% confidence interval. The true worst case
-    lies between the attacked figure and the certified one.
+    lies between the attacked figure and the certified one. Where one of two classes is
+    rare, recall is shown first.
 
     A `QueryAttack` gives a second opinion on the gradient attack. The report warns
     when that does better, and when a model is robust only by predicting one class.
@@ -85,19 +114,33 @@ def robustness_report(
     X : array-like, sparse matrix or DataFrame of shape (n_samples, n_features)
         Rows that the models were not fitted on.
     y : array-like of shape (n_samples,)
-        The true classes. Rows without a label are not scored.
+        The true classes. Rows without a label are not scored. Those of a class that a
+        model lacks count as errors, with a warning.
     epsilons : list of float
         The attacker's budgets.
     threat, attack
         The attacker, as in `adversarial_examples`. Every model faces the same.
     pos_label : class, default=None
-        The class that recall is about. By default, the `pos_label` of a
-        `FixedThresholdClassifier`, or else the second of two classes.
+        The class that recall is about. By default, the one that the threat's `classes`
+        lists, or else the `pos_label` of a `FixedThresholdClassifier`, or else the
+        second of two classes.
+    max_fpr : float, default=None
+        An operating point for two classes, such as 0.01. It adds `average_precision`,
+        and `recall_at_fpr` at the lowest threshold at which each model flags at most
+        this share of the clean negative rows.
+    sample_weight : array-like of shape (n_samples,), default=None
+        How much each row matters, such as its amount. The intervals widen as the
+        weights grow uneven.
 
     Returns
     -------
-    report : object with `to_frame()` and `warnings`
+    report : object with `to_frame()`, `to_html()` and `warnings`
         It prints as text, and renders as HTML in a notebook.
+
+    Raises
+    ------
+    ValueError
+        If an attack does better than a certificate allows.
 
     Examples
     --------
@@ -117,18 +160,36 @@ def robustness_report(
     sweeps: dict[str, Sweep] = {}
     cautions: list[str] = []
     for name, model in _by_name(estimator).items():
-        with _recorded(name, cautions):
-            sweeps[name] = sweep(model, X, y, epsilons, threat, attack, pos_label)
+        try:
+            with caught_warnings() as caught:
+                sweeps[name] = result = sweep(
+                    model,
+                    X,
+                    y,
+                    epsilons,
+                    threat=threat,
+                    attack=attack,
+                    pos_label=pos_label,
+                    max_fpr=max_fpr,
+                    sample_weight=sample_weight,
+                )
+        except ValueError as error:
+            error.add_note(f"While reporting on the model {name!r}.")
+            raise
+        cautions += _warn_once(name, [*caught, *map(UserWarning, result.cautions)])
         # The first model settles the positive class, so that recalls are comparable.
-        pos_label = sweeps[name].classes[sweeps[name].positive]
-    first = next(iter(sweeps.values()))
+        pos_label = result.truth.classes[result.truth.positive]
+    truths = [result.truth for result in sweeps.values()]
+    truth = max(truths, key=lambda truth: len(truth.metrics))
     return RobustnessReport(
         Page(
-            setting=f"{len(first.labels):,} rows, {first.attack!r}, {_outline(threat)}",
-            titles=_titles(first),
+            setting=_setting(sweeps, threat, is_weighted=sample_weight is not None),
+            titles=_titles(truth),
             rows=_rows(sweeps, epsilons),
             warnings=cautions,
-            notes=_notes(sweeps, isinstance(attack, QueryAttack)),
+            notes=_notes(sweeps, truth),
+            first_metrics=_first_metrics(truth),
+            advice=_advice(truth),
         )
     )
 
@@ -144,19 +205,19 @@ def _by_name(estimator: Any) -> dict[str, Any]:
     return models
 
 
-@contextmanager
-def _recorded(name: str, cautions: list[str]) -> Iterator[None]:
-    """Give each of a model's warnings once, under its name, and keep a copy."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        try:
-            yield
-        except ValueError as error:
-            error.add_note(f"While reporting on the model {name!r}.")
-            raise
-    for text, category in {f"{name}: {w.message}": w.category for w in caught}.items():
-        cautions.append(text)
-        warnings.warn(text, category, stacklevel=4)
+def _warn_once(name: str, caught: list[Warning]) -> list[str]:
+    """Give each of a model's warnings once, under its name, and return their texts."""
+    distinct = {f"{printable(name)}: {warning}": type(warning) for warning in caught}
+    for text, category in distinct.items():
+        warnings.warn(text, category, stacklevel=3)
+    return list(distinct)
+
+
+def _setting(sweeps: dict[str, Sweep], threat: ThreatModel, is_weighted: bool) -> str:
+    n_rows = len(next(iter(sweeps.values())).truth.labels)
+    rows = f"{n_rows:,} {'weighted rows' if is_weighted else 'rows'}"
+    attacks = dict.fromkeys(repr(result.attack) for result in sweeps.values())
+    return f"{rows}, {' or '.join(attacks)}, {_outline(threat)}"
 
 
 def _outline(threat: ThreatModel) -> str:
@@ -173,28 +234,74 @@ def _outline(threat: ThreatModel) -> str:
     return f"ThreatModel({', '.join(shown)})"
 
 
-def _titles(result: Sweep) -> dict[str, str]:
-    about = f" for class {result.classes[result.positive]!r}"
-    return METRICS | {m: METRICS[m] + about for m in ("recall", "false_positive_rate")}
+def _titles(truth: Truth) -> dict[str, str]:
+    about = f" for class {truth.classes[truth.positive]!r}"
+    return {
+        metric: truth.title(metric) + about * (metric not in ("accuracy", "roc_auc"))
+        for metric in METRICS
+    }
 
 
 def _rows(sweeps: dict[str, Sweep], epsilons: list[float]) -> list[Row]:
     return [
-        Row(metric, epsilon, name, tuple(s.estimate(metric, o) for o in outcomes))
+        Row(metric, epsilon, name, tuple(s.truth.estimate(metric, o) for o in outcomes))
         for metric in METRICS
         for epsilon in epsilons
         for name, s in sweeps.items()
-        if metric in s.metrics
+        if metric in s.truth.metrics
         for outcomes in [(s.clean, s.attacked[epsilon], s.certified[epsilon])]
     ]
 
 
-def _notes(sweeps: dict[str, Sweep], is_query: bool) -> list[str]:
+def _rare_class(truth: Truth) -> tuple[int, float] | None:
+    """Return the rarer of two lopsided classes, and its share of rows or of weight."""
+    if len(truth.classes) != 2:
+        return None
+    for weights in (None, truth.weights):
+        for position in (0, 1):
+            share = float(np.average(truth.labels == position, weights=weights))
+            if 0 < share <= _LOPSIDED_SHARE:
+                return position, share
+    return None
+
+
+def _first_metrics(truth: Truth) -> tuple[str, ...]:
+    first = () if truth.max_fpr is None else ("recall_at_fpr", "average_precision")
+    return (*first, "recall", "false_positive_rate") if _rare_class(truth) else first
+
+
+def _advice(truth: Truth) -> str:
+    if (rare := _rare_class(truth)) is None:
+        return ""
+    position, share = rare
+    name, advice = repr(truth.classes[position]), []
+    if position != truth.positive:
+        advice.append(f"Pass pos_label={name} to see its recall.")
+    if truth.max_fpr is None:
+        advice.append(
+            "Each model's recall is at its own threshold: to compare them at one "
+            "false-positive rate, pass max_fpr, such as max_fpr=0.01."
+        )
+    opening = f"Class {name} is rare ({share:.1%}), so accuracy says little."
+    return " ".join([opening, *advice]) if advice else ""
+
+
+def _notes(sweeps: dict[str, Sweep], truth: Truth) -> list[str]:
     notes = [
         "Attacked is the worst that a search found; certified is proven. The true "
         "worst case lies between them. Brackets hold 95% confidence intervals."
     ]
-    if is_query:
+    negatives = truth.weights[truth.labels != truth.positive]
+    if (
+        truth.max_fpr
+        and len(negatives)
+        and effective_rows(negatives) * truth.max_fpr < 1
+    ):
+        notes.append(
+            f"The {len(negatives):,} negative rows are too few to place a threshold at "
+            f"max_fpr={truth.max_fpr:g}, so recall there is likely to be overstated."
+        )
+    if any(isinstance(result.attack, QueryAttack) for result in sweeps.values()):
         notes.append("QueryAttack uses no gradients, and can miss much on wide tables.")
     return notes + [
         f"{name} has no certificate. {result.why_uncertified}."

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from sklearn.base import BaseEstimator
 from sklearn.semi_supervised import SelfTrainingClassifier
 from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import check_is_fitted
@@ -15,8 +16,9 @@ from .._estimators import (
     AdversarialContrastiveEncoder,
     LabeledOnly,
     labeled_part,
+    read_weights,
 )
-from .._labels import is_marker, is_missing, split_labels
+from .._labels import is_marker, is_missing, is_number, split_labels
 from .._models import AttackTask, Model, read_model
 from .._threat import ThreatModel
 from .._translate import Columns, lower, steps_of
@@ -33,28 +35,44 @@ def make_model(
 def make_task(
     estimator: Any, X: Any, y: Any, epsilon: float, threat: ThreatModel | None
 ) -> AttackTask:
-    """Bind an attacker to rows. Those without a label are left alone."""
+    """Bind an attacker to rows. Those without a known class are left alone."""
+    _check_classifier(estimator)
+    labeled, known = split_labels(y, unlabeled_marker(estimator))
+    check_consistent_length(X, labeled)
+    classes = np.asarray(estimator.classes_).tolist()
+    unseen = _unseen_classes(known, classes)
+    position = {label: index for index, label in enumerate(classes)}
+    labels = np.full(len(labeled), -1)
+    labels[labeled] = [position.get(label, -1) for label in known.tolist()]
+    device = _device_of(estimator)
+    task = AttackTask(estimator, X, labels, epsilon, threat, device, unseen)
+    _warn_on_mixed_units(task)
+    task.adversary.warn_if_too_coarse()
+    return task
+
+
+def scored_rows(
+    estimator: Any, X: Any, y: Any, sample_weight: Any = None
+) -> tuple[Any, np.ndarray, np.ndarray | None]:
+    """Drop the rows that have no label, which are never scored."""
+    _check_classifier(estimator)
+    weights = None if sample_weight is None else read_weights(sample_weight, len(y))
+    return labeled_part(X, y, weights, unlabeled_marker(estimator))
+
+
+def _check_classifier(estimator: Any) -> None:
+    if isinstance(estimator, BaseEstimator) and not hasattr(estimator, "fit"):
+        raise ValueError(
+            f"The scorer was handed {type(estimator).__name__}, which is no model and "
+            "cannot be attacked. RidgeClassifierCV does that when it scores "
+            "leave-one-out predictions: give it cv=5."
+        )
     check_is_fitted(estimator)
     if not hasattr(estimator, "classes_"):
         raise ValueError(
             f"{type(estimator).__name__} has no classes_. Pass a fitted classifier, "
             "or a Pipeline or refitted search that ends in one."
         )
-    labeled, known = split_labels(y, unlabeled_marker(estimator))
-    check_consistent_length(X, labeled)
-    labels = np.full(len(labeled), -1)
-    labels[labeled] = _positions(known, np.asarray(estimator.classes_))
-    task = AttackTask(estimator, X, labels, epsilon, threat, _device_of(estimator))
-    _warn_on_mixed_units(task)
-    task.adversary.warn_if_too_coarse()
-    return task
-
-
-def labeled_rows(
-    estimator: Any, X: Any, y: Any, sample_weight: Any = None
-) -> tuple[Any, np.ndarray, np.ndarray | None]:
-    """Drop the rows that have no label, which are never scored."""
-    return labeled_part(X, y, sample_weight, unlabeled_marker(estimator))
 
 
 def unlabeled_marker(estimator: Any) -> Any:
@@ -103,15 +121,40 @@ def _device_of(estimator: Any) -> torch.device:
     return CPU
 
 
-def _positions(y: np.ndarray, classes: np.ndarray) -> list[int]:
-    position = {label: index for index, label in enumerate(classes.tolist())}
-    if unknown := set(y.tolist()) - set(position):
+def _unseen_classes(y: np.ndarray, classes: list[Any]) -> list[Any]:
+    """Warn of labels that the estimator never met, and refuse what is no class."""
+    present = set(y.tolist())
+    unseen = sorted(present - set(classes), key=str)
+    if not unseen:
+        return []
+    mismatch = f"y holds {unseen[:5]}, but the estimator's classes are {classes}."
+    if any(is_marker(label, -1) for label in unseen):
         raise ValueError(
-            f"y holds {sorted(unknown, key=str)[:5]}, but the estimator's classes are "
-            f"{classes.tolist()}. Every class needs labels in the training rows, and "
-            "a marker for no label must be declared as unlabeled."
+            f"{mismatch} If -1 marks a row without a label, declare it as unlabeled, "
+            "or use NaN."
         )
-    return [position[label] for label in y.tolist()]
+    are_classes = all(_could_be_class(label, like=classes[0]) for label in unseen)
+    if not are_classes or len(unseen) == len(present) or _is_shifted(present, classes):
+        raise ValueError(f"{mismatch} Pass class labels, coded as they were for fit.")
+    warnings.warn(
+        f"{mismatch} The {sum(label not in classes for label in y.tolist())} rows of "
+        "classes that it was not fitted on count as errors.",
+        stacklevel=5,
+    )
+    return unseen
+
+
+def _is_shifted(labels: set[Any], classes: list[Any]) -> bool:
+    """Whether labels are the classes counted from elsewhere, as 1, 2 are for 0, 1."""
+    if len(labels) != len(classes) or not is_number(classes[0]):
+        return False
+    return np.ptp(np.array(sorted(labels), float) - sorted(classes)) == 0
+
+
+def _could_be_class(label: Any, like: Any) -> bool:
+    if is_number(like):
+        return is_number(label) and float(label).is_integer()
+    return type(label) is type(like)
 
 
 def _budget_ratios(task: AttackTask) -> np.ndarray:

@@ -1,67 +1,39 @@
 """Attack and certify one model over a range of budgets."""
 
-import warnings
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .._attacks import Attack, GradientAttack, QueryAttack
 from .._exceptions import UnsupportedError
-from .._models import AttackTask, Model, read_model
+from .._models import Model
 from .._table import take_rows
-from .._threat import ThreatModel
+from .._threat import Adversary, ThreatModel
 from .._translate import steps_of
 from .._validation import check_number
-from .intervals import Estimate, estimate_auc, estimate_rate
-from .setup import labeled_rows, make_model
+from .outcomes import Outcome, Truth, check_proof, worse_scores
+from .setup import make_model, scored_rows
 
-METRICS = {
-    "accuracy": "Accuracy",
-    "roc_auc": "ROC AUC",
-    "recall": "Recall",
-    "false_positive_rate": "False-positive rate",
-}
 # Two searches always differ on a few rows; beyond this share the first one is at fault.
 _MAX_SHARE_MISSED = 0.005
 _NEARLY_ALL, _NEARLY_NONE = 0.9, 0.05
 
 
-class Outcome(NamedTuple):
-    """What became of each row. A part is None where it is not known."""
-
-    correct: np.ndarray | None = None
-    scores: np.ndarray | None = None
-
-
 @dataclass
 class Sweep:
-    """One model's outcomes: clean, then attacked and certified by budget."""
+    """One model's outcomes: clean, then attacked and certified by budget.
 
-    classes: list[Any]
-    labels: np.ndarray
-    positive: int
+    `cautions` says where the figures could mislead. The caller warns of them.
+    """
+
+    truth: Truth
+    attack: Attack
     clean: Outcome
-    attack: Attack | None = None
     attacked: dict[float, Outcome] = field(default_factory=dict)
     certified: dict[float, Outcome] = field(default_factory=dict)
     why_uncertified: str | None = None
-
-    @property
-    def metrics(self) -> list[str]:
-        return list(METRICS)[: 4 if len(self.classes) == 2 else 2]
-
-    def estimate(self, metric: str, outcome: Outcome) -> Estimate:
-        correct, scores = outcome
-        if metric == "roc_auc":
-            return Estimate() if scores is None else estimate_auc(self.labels, scores)
-        if correct is None:
-            return Estimate()
-        if metric == "recall":
-            return estimate_rate(correct[self.labels == self.positive])
-        if metric == "false_positive_rate":
-            return estimate_rate(~correct[self.labels != self.positive])
-        return estimate_rate(correct)
+    cautions: list[str] = field(default_factory=list)
 
 
 def check_epsilons(epsilons: Any) -> list[float]:
@@ -78,48 +50,87 @@ def sweep(
     X: Any,
     y: Any,
     epsilons: list[float],
+    *,
     threat: ThreatModel | None,
     attack: Attack | None,
     pos_label: Any,
-    with_auc: bool = True,
+    max_fpr: float | None,
+    sample_weight: Any,
+    with_scores: bool = True,
 ) -> Sweep:
-    """Measure a model at each budget, and warn where the figures could mislead."""
-    X, y, _ = labeled_rows(estimator, X, y)
-    result = _start(make_model(estimator, X, y, 0, threat), pos_label, with_auc)
-    worst = result.clean
+    """Translate a model once, for the largest budget, and measure it at each."""
+    X, y, weights = _weighted_rows(estimator, X, y, sample_weight)
+    whole = make_model(estimator, X, y, epsilons[-1], threat)
+    task, classes = whole.task, np.asarray(estimator.classes_).tolist()
+    _check_max_fpr(max_fpr, classes)
+    if (smallest := min(filter(None, epsilons), default=0)) < epsilons[-1]:
+        # It warns of the columns in which a budget is too small to move anything.
+        Adversary(threat, task.table, smallest).warn_if_too_coarse()
+    positive = _positive_class(whole, classes, pos_label)
+    worst = _clean_outcome(whole, with_scores)
+    truth = Truth(classes, task.labels, weights, positive, max_fpr, worst.scores)
+    result = Sweep(truth, attack or whole.default_attack(), worst)
     for epsilon in epsilons:
-        model = make_model(estimator, X, y, epsilon, threat)
-        result.attack = chosen = attack or model.default_attack()
+        scaled = task.with_budgets(epsilon / epsilons[-1]) if epsilon else task.frozen()
+        model = whole.bind(scaled)
         if epsilon:
-            worst = _worsen(worst, model, chosen)
+            worst = _worsen(worst, model, result.attack)
         try:
-            proven = Outcome(*model.certify())
+            proven = Outcome(*model.certify(), is_bound=epsilon > 0)
         except UnsupportedError as refusal:
             proven, result.why_uncertified = Outcome(), refusal.problem.rstrip(".")
-        if epsilon and isinstance(chosen, GradientAttack):
-            worst = _second_opinion(worst, proven, model.task, epsilon, chosen.verbose)
-        result.attacked[epsilon], result.certified[epsilon] = worst, proven
-    _warn_if_one_class(result)
+        if epsilon and isinstance(result.attack, GradientAttack):
+            worst = _second_opinion(result, worst, proven, model, epsilon)
+        result.attacked[epsilon] = worst
+        result.certified[epsilon] = check_proof(task.labels, proven, worst)
+    _note_if_one_class(result)
     return result
 
 
-def _start(model: Model, pos_label: Any, with_auc: bool) -> Sweep:
-    task, estimator = model.task, model.estimator
-    ranks = with_auc and model.scores.exist
-    scores = task.call_on_clean(model.scores.for_auc) if ranks else None
-    classes = np.asarray(estimator.classes_).tolist()
-    positive = _positive(estimator, classes, pos_label)
-    correct = task.is_correct(task.call_on_clean(estimator.predict))
-    return Sweep(classes, task.labels, positive, Outcome(correct, scores))
+def _weighted_rows(
+    estimator: Any, X: Any, y: Any, sample_weight: Any
+) -> tuple[Any, np.ndarray, np.ndarray]:
+    """Keep the rows that count: those with a label and some weight."""
+    X, y, weights = scored_rows(estimator, X, y, sample_weight)
+    if weights is None:
+        return X, y, np.ones(len(y))
+    if not len(rows := np.flatnonzero(weights)):
+        raise ValueError("Every labelled row has a sample_weight of 0.")
+    return (X if weights.all() else take_rows(X, rows)), y[rows], weights[rows]
 
 
-def _positive(estimator: Any, classes: list[Any], pos_label: Any) -> int:
-    steps = steps_of(estimator, wrappers=True)
-    wishes = [pos_label, *(getattr(step, "pos_label", None) for step in steps)]
+def _check_max_fpr(max_fpr: float | None, classes: list[Any]) -> None:
+    if max_fpr is None:
+        return
+    check_number(max_fpr, "max_fpr", positive=True)
+    if max_fpr > 1:
+        raise ValueError(f"max_fpr is a share, such as 0.01 for 1%; got {max_fpr!r}.")
+    if len(classes) > 2:
+        raise ValueError(
+            f"max_fpr needs two classes, but the estimator has {len(classes)}."
+        )
+
+
+def _positive_class(model: Model, classes: list[Any], pos_label: Any) -> int:
+    attacked = [c for c in model.task.adversary.threat.classes or () if c in classes]
+    steps = steps_of(model.estimator, wrappers=True)
+    wishes = [
+        pos_label,
+        attacked[0] if len(set(attacked)) == 1 else None,
+        *(getattr(step, "pos_label", None) for step in steps),
+    ]
     label = next((wish for wish in wishes if wish is not None), classes[-1])
     if label not in classes:
         raise ValueError(f"pos_label must be one of {classes}; got {label!r}.")
     return classes.index(label)
+
+
+def _clean_outcome(model: Model, with_scores: bool) -> Outcome:
+    task = model.task
+    correct = task.is_correct(task.call_on_clean(model.estimator.predict))
+    if not (with_scores and model.scores.exist):
+        return Outcome(correct)
+    return Outcome(correct, task.call_on_clean(model.scores.for_auc))
 
 
 def _worsen(before: Outcome, model: Model, attack: Attack) -> Outcome:
@@ -129,7 +140,7 @@ def _worsen(before: Outcome, model: Model, attack: Attack) -> Outcome:
     if before.scores is None:
         return Outcome(correct)
     scores = model.worst_scores(attack) if scores is None else scores
-    return Outcome(correct, _worse_scores(model.task.labels, before.scores, scores))
+    return Outcome(correct, worse_scores(model.task.labels, before.scores, scores))
 
 
 def _attack_once(
@@ -143,53 +154,48 @@ def _attack_once(
     return model.task.is_correct(predicted), next(iter(scores), None)
 
 
-def _worse_scores(labels: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    columns = np.arange(one.shape[1]) if one.shape[1] > 1 else 1
-    is_own = labels[:, None] == columns
-    return np.where(is_own, np.minimum(one, other), np.maximum(one, other))
-
-
 def _second_opinion(
-    worst: Outcome, proven: Outcome, task: AttackTask, epsilon: float, verbose: int
+    result: Sweep, worst: Outcome, proven: Outcome, model: Model, epsilon: float
 ) -> Outcome:
     """Search without gradients among the rows that are neither broken nor proven."""
     assert worst.correct is not None
     unproven = True if proven.correct is None else ~proven.correct
-    rows = np.flatnonzero(worst.correct & unproven & task.attacked)
+    rows = np.flatnonzero(worst.correct & unproven & model.task.attacked)
     if not len(rows):
         return worst
-    estimator, labels = task.estimator, task.labels[rows]
-    X = take_rows(task.table.X, rows)
-    part = read_model(AttackTask(estimator, X, labels, epsilon, task.adversary.threat))
+    part = model.bind(model.task.take(rows))
+    queries = QueryAttack(verbose=result.attack.verbose)
     correct, scores = worst.correct.copy(), worst.scores
-    correct[rows], found = _attack_once(part, QueryAttack(verbose=verbose), worst)
+    correct[rows], found = _attack_once(part, queries, worst)
     if scores is not None and found is not None:
         scores = scores.copy()
-        scores[rows] = _worse_scores(labels, scores[rows], found)
+        scores[rows] = worse_scores(part.task.labels, scores[rows], found)
     if (n_missed := (~correct[rows]).sum()) > _MAX_SHARE_MISSED * len(correct):
-        warnings.warn(
+        result.cautions.append(
             f"At ε = {epsilon:g}, QueryAttack broke {n_missed} of {len(correct)} rows "
             "that the gradient attack had missed. They count as broken here, but "
             "gradients flatter this model: raise n_steps and n_restarts, and rely on "
-            "the certified figures.",
-            stacklevel=4,
+            "the certified figures."
         )
     return Outcome(correct, scores)
 
 
-def _warn_if_one_class(result: Sweep) -> None:
-    for epsilon, (correct, _) in result.attacked.items():
+def _note_if_one_class(result: Sweep) -> None:
+    truth = result.truth
+    for epsilon, outcome in result.attacked.items():
+        correct = outcome.correct
         assert correct is not None
-        main = np.bincount(result.labels[correct], minlength=1).argmax()
-        own, others = correct[result.labels == main], correct[result.labels != main]
+        main = np.bincount(truth.labels[correct], minlength=1).argmax()
+        own = correct[truth.labels == main]
+        others = correct[(truth.labels != main) & (truth.labels >= 0)]
         if not (len(own) and len(others)):
             continue
         if own.mean() >= _NEARLY_ALL and others.mean() <= _NEARLY_NONE:
-            warnings.warn(
-                f"At ε = {epsilon:g}, the accuracy of {correct.mean():.3f} comes from "
-                f"predicting one class, {result.classes[main]!r}: {others.sum()} of "
+            accuracy = truth.estimate("accuracy", outcome).value
+            result.cautions.append(
+                f"At ε = {epsilon:g}, the accuracy of {accuracy:.3f} comes from "
+                f"predicting one class, {truth.classes[main]!r}: {others.sum()} of "
                 f"the {len(others)} other rows stay right. That is not "
-                "robustness; read the AUC, and consider class weights or a threshold.",
-                stacklevel=4,
+                "robustness; read the AUC, and consider class weights or a threshold."
             )
             return

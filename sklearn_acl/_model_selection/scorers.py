@@ -1,29 +1,24 @@
-"""Scorers that attack the estimator they are given."""
+"""Scorers that attack the estimator they are given.
+
+A saved search holds its scorers and must load without torch, so they import the
+attacks only when they are called.
+"""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from sklearn.metrics import get_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from .._attacks import check_attack
 from .._estimators import ReferenceRows
-from .._evaluation import (
-    adversarial_auc,
-    labeled_rows,
-    make_model,
-    measure_gap,
-    score_attacked,
-)
 from .._threat import ThreatModel, check_threat
 from .._validation import check_number
 from .training_rows import find_training_rows
 
-_AUC_AVERAGES = {
-    "roc_auc": "macro",
-    "roc_auc_ovr": "macro",
-    "roc_auc_ovr_weighted": "weighted",
-}
+
+class _NoMetricError(ValueError, AttributeError):
+    """Bad input to whoever needs the attribute, and its absence to `hasattr`."""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -53,6 +48,16 @@ class _AttackingScorer:
         """Without routing, a search with a dict of scorers asks each of them this."""
         return True
 
+    @property
+    def _score_func(self) -> NoReturn:
+        """`TunedThresholdClassifierCV` reads this, and never calls the scorer."""
+        raise _NoMetricError(
+            "TunedThresholdClassifierCV scores predictions and never shows a scorer "
+            "the rows, so they cannot be attacked. Search over the threshold instead: "
+            'GridSearchCV(FixedThresholdClassifier(model), {"threshold": [...]}, '
+            "scoring=scorer)."
+        )
+
 
 @dataclass(kw_only=True, eq=False)
 class AdversarialScorer(_AttackingScorer):
@@ -61,39 +66,24 @@ class AdversarialScorer(_AttackingScorer):
     def __call__(
         self, estimator: Any, X: Any, y: Any, sample_weight: Any = None
     ) -> float:
-        X, y, weights = labeled_rows(estimator, X, y, sample_weight)
-        model = make_model(estimator, X, y, self.epsilon, self.threat)
-        attack = self.attack
-        if average := _auc_average(self.scoring):
-            return adversarial_auc(model, attack, weights, average)
-        options = {} if weights is None else {"sample_weight": weights}
-        return score_attacked(get_scorer(self.scoring), model, attack, y, **options)
+        from .._evaluation import Responses, make_task, score_attacked, scored_rows
 
-
-def _auc_average(scoring: Any) -> str | None:
-    """Recognise a one-vs-rest AUC by its name, or as the scorer that the name gives."""
-    for name, average in _AUC_AVERAGES.items():
-        if repr(get_scorer(scoring)) == repr(get_scorer(name)):
-            return average
-    return None
+        X, y, weights = scored_rows(estimator, X, y, sample_weight)
+        task = make_task(estimator, X, y, self.epsilon, self.threat)
+        responses = Responses(task, self.attack, reader=repr(self.scoring))
+        return score_attacked(self.scoring, responses, y, weights)
 
 
 class GapScorer(_AttackingScorer):
     def __call__(
         self, estimator: Any, X: Any, y: Any, sample_weight: Any = None
     ) -> float:
-        if sample_weight is not None:
-            raise ValueError(
-                "The gap scorer takes no sample_weight, since the training rows' "
-                "weights are not kept and the two AUCs would not be comparable."
-            )
-        train, test = find_training_rows(estimator, like=X), ReferenceRows(X, y)
-        return -measure_gap(
-            estimator, train, test, self.epsilon, self.threat, self.attack
-        ).gap
+        from .._evaluation import measure_gap
 
-    def _accept_sample_weight(self) -> bool:
-        return False
+        train = find_training_rows(estimator, X, weighted=sample_weight is not None)
+        test = ReferenceRows(X, y, sample_weight)
+        attacker = self.epsilon, self.threat, self.attack
+        return -measure_gap(estimator, train, test, *attacker, reader="gap").gap
 
 
 def make_adversarial_scorer(
@@ -111,9 +101,9 @@ def make_adversarial_scorer(
     Parameters
     ----------
     scoring : str or callable, default="roc_auc"
-        Any scikit-learn scorer, or its name. With three classes or more, "roc_auc",
-        "roc_auc_ovr" and "roc_auc_ovr_weighted" attack each class's AUC in turn; the
-        others score rows that were attacked to change `predict`.
+        Any scikit-learn scorer, or its name. With three classes or more, a
+        one-vs-rest AUC, by name or from `make_scorer`, attacks each class's AUC in
+        turn; the others score rows that were attacked to change `predict`.
     epsilon : float
         The attacker's budget. It is required, and never follows the encoder's, so
         that every candidate of a search faces the same attacker.
@@ -148,6 +138,9 @@ def make_gap_scorer(
     `TrainingRecorder` first step, or else from the encoder, when that comes first or
     after scalers only. A constant model has no gap, so never select on the gap alone:
     see `robust_refit`.
+
+    Given `sample_weight` for the test rows, it weights the training rows as they were
+    weighted in `fit`. Otherwise it weights neither.
 
     Parameters
     ----------

@@ -17,8 +17,11 @@ _USE_RECORDER = (
 )
 
 
-def find_training_rows(estimator: Any, like: Any) -> ReferenceRows:
-    """Return the rows that an estimator was fitted on, raw, as `like` holds its own."""
+def find_training_rows(estimator: Any, like: Any, weighted: bool) -> ReferenceRows:
+    """Return the rows that an estimator was fitted on, raw, as `like` holds its own.
+
+    Their weights undo any sampling and, if `weighted`, include those given to `fit`.
+    """
     first = steps_of(estimator)[0]
     scalers, encoder = _leading_encoder(estimator)
     keeper = first if isinstance(first, TrainingRecorder) else encoder
@@ -42,11 +45,27 @@ def find_training_rows(estimator: Any, like: Any) -> ReferenceRows:
             f"{rows.weights.sum():.0f} rows. Raise max_reference_rows to use them all.",
             stacklevel=3,
         )
-    return (
-        rows._replace(X=_unscale(rows.X, scalers, like))
-        if keeper is encoder and scalers
-        else rows
-    )
+    if weighted:
+        rows = rows._replace(weights=_with_sample_weight(keeper, rows.weights))
+    if keeper is encoder and scalers:
+        rows = rows._replace(X=_unscale(rows.X, scalers, like))
+    return rows
+
+
+def _with_sample_weight(
+    keeper: AdversarialContrastiveEncoder | TrainingRecorder,
+    sampling: np.ndarray | None,
+) -> np.ndarray | None:
+    weights = keeper.reference_sample_weight_
+    if weights is None:
+        warnings.warn(
+            f"The test rows are weighted, but the {type(keeper).__name__} was fitted "
+            "without sample_weight, so the two AUCs of the gap may not be comparable. "
+            "Pass the weights to that step too.",
+            stacklevel=4,
+        )
+        return sampling
+    return weights if sampling is None else weights * sampling
 
 
 def forget_training_rows(estimator: Any) -> Any:
@@ -73,7 +92,7 @@ def forget_training_rows(estimator: Any) -> Any:
         if isinstance(
             item, AdversarialContrastiveEncoder | TrainingRecorder
         ) and hasattr(item, "reference_rows_"):
-            item.reference_rows_ = None
+            item.reference_rows_ = item.reference_sample_weight_ = None
         pending += _parts(item)
     return estimator
 

@@ -1,6 +1,8 @@
-"""What both displays need from matplotlib."""
+"""What the displays need from matplotlib."""
 
 from typing import Any
+
+from .._evaluation.text import printable
 
 
 def check_matplotlib() -> None:
@@ -23,5 +25,9 @@ def axes_or_new(ax: Any) -> Any:
 
 def literal(name: Any) -> str:
     """Keep a name as it is: $ would start a formula, and a leading _ hide a label."""
-    text = str(name).replace("$", r"\$")
+    text = printable(str(name)).replace("$", r"\$")
     return f" {text}" if text.startswith("_") else text
+
+
+def legend_label(name: str | None, kind: str) -> str:
+    return kind.capitalize() if name is None else f"{literal(name)}, {kind}"

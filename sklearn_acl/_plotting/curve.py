@@ -1,14 +1,16 @@
 """A score against the attacker's budget."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
 
 from .._attacks import check_attack
-from .._evaluation import METRICS, check_epsilons, sweep
+from .._evaluation.outcomes import METRICS, RANKING_METRICS
+from .._evaluation.sweep import check_epsilons, sweep
 from .._threat import ThreatModel
 from .._validation import check_option
-from .canvas import axes_or_new, check_matplotlib, literal
+from .canvas import axes_or_new, check_matplotlib, legend_label, literal
 
 
 class RobustnessCurveDisplay:
@@ -61,6 +63,8 @@ class RobustnessCurveDisplay:
         threat: ThreatModel | None = None,
         attack: Any = None,
         pos_label: Any = None,
+        max_fpr: float | None = None,
+        sample_weight: Any = None,
         name: str | None = None,
         ax: Any = None,
         **line_options: Any,
@@ -71,11 +75,12 @@ class RobustnessCurveDisplay:
         ----------
         estimator : fitted classifier, Pipeline or search
             One that `certify` refuses gets the attacked curve alone.
-        X, y, epsilons, threat, attack, pos_label
+        X, y, epsilons, threat, attack, pos_label, max_fpr, sample_weight
             As in `robustness_report`.
-        scoring : {"accuracy", "roc_auc", "recall", "false_positive_rate"}, \
-default="accuracy"
-            The last two need two classes.
+        scoring : str, default="accuracy"
+            "accuracy" or "roc_auc"; with two classes, "recall" or
+            "false_positive_rate"; with `max_fpr` too, "average_precision" or
+            "recall_at_fpr".
         name : str, default=None
             The model's name in the legend.
         ax, **line_options
@@ -88,12 +93,27 @@ default="accuracy"
         check_matplotlib()  # before the attacks, which take a while
         check_option(scoring, "scoring", METRICS)
         epsilons, attack = check_epsilons(epsilons), check_attack(attack)
-        with_auc = scoring == "roc_auc"
-        result = sweep(estimator, X, y, epsilons, threat, attack, pos_label, with_auc)
-        if scoring not in result.metrics:
+        if max_fpr is None and scoring in ("average_precision", "recall_at_fpr"):
+            raise ValueError(f"scoring={scoring!r} needs max_fpr, such as 0.01.")
+        result = sweep(
+            estimator,
+            X,
+            y,
+            epsilons,
+            threat=threat,
+            attack=attack,
+            pos_label=pos_label,
+            max_fpr=max_fpr,
+            sample_weight=sample_weight,
+            with_scores=scoring in RANKING_METRICS,
+        )
+        truth = result.truth
+        if scoring not in truth.metrics:
             raise ValueError(f"scoring={scoring!r} needs two classes.")
+        for caution in result.cautions:
+            warnings.warn(caution, stacklevel=2)
         attacked, certified = (
-            np.array([result.estimate(scoring, outcomes[e]).value for e in epsilons])
+            np.array([truth.estimate(scoring, outcomes[e]).value for e in epsilons])
             for outcomes in (result.attacked, result.certified)
         )
         if np.isnan(attacked).any():
@@ -105,7 +125,7 @@ default="accuracy"
             epsilons=np.array(epsilons),
             attacked=attacked,
             certified=None if np.isnan(certified).all() else certified,
-            score_name=METRICS[scoring],
+            score_name=truth.title(scoring),
             name=name,
         )
         return display.plot(ax=ax, **line_options)
@@ -125,10 +145,16 @@ default="accuracy"
         self
         """
         ax = axes_or_new(ax)
-        options = {"marker": "o", "label": self._label("attacked")} | line_options
+        options = {
+            "marker": "o",
+            "label": legend_label(self.name, "attacked"),
+        } | line_options
         self.lines_ = ax.plot(self.epsilons, self.attacked, **options)
         if self.certified is not None and not np.isnan(self.certified).all():
-            color, label = self.lines_[0].get_color(), self._label("certified")
+            color, label = (
+                self.lines_[0].get_color(),
+                legend_label(self.name, "certified"),
+            )
             curves = self.epsilons, self.certified
             self.lines_ += ax.plot(*curves, ".--", color=color, label=label)
             ax.fill_between(*curves, self.attacked, color=color, alpha=0.15, lw=0)
@@ -136,8 +162,3 @@ default="accuracy"
         ax.legend()
         self.ax_, self.figure_ = ax, ax.figure
         return self
-
-    def _label(self, kind: str) -> str:
-        return (
-            kind.capitalize() if self.name is None else f"{literal(self.name)}, {kind}"
-        )

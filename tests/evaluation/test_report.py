@@ -2,7 +2,10 @@
 
 import pickle
 import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from html.parser import HTMLParser
+from threading import Barrier
 
 import numpy as np
 import pandas as pd
@@ -11,8 +14,14 @@ from scipy.stats import binomtest, norm
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import VotingClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import recall_score, roc_auc_score
+from sklearn.metrics import (
+    average_precision_score,
+    recall_score,
+    roc_auc_score,
+    roc_curve,
+)
 from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
@@ -25,7 +34,14 @@ from sklearn_acl import (
     make_adversarial_scorer,
     robustness_report,
 )
-from sklearn_acl._evaluation.intervals import estimate_auc
+from sklearn_acl._evaluation.intervals import (
+    estimate_auc,
+    estimate_rate,
+    estimate_recall_at_fpr,
+)
+from sklearn_acl._evaluation.metrics import least_average_precision
+from sklearn_acl._models import Proof
+from sklearn_acl._models.linear import LinearModel
 
 from ..helpers import blobs, fit_briefly, small_encoder, small_mlp
 
@@ -119,23 +135,21 @@ def test_a_weak_attack_never_improves_with_the_budget():
 
 def test_models_without_a_certificate_stand_beside_the_others(linear):
     model, X, y = linear
-    unit = small_encoder(loss="nt_xent", n_components=4)
     models = {
         "linear": model,
-        "tree": DecisionTreeClassifier(random_state=0).fit(X, y),
-        "deep": fit_briefly(make_pipeline(unit, small_mlp()), X, y),
+        "bayes": GaussianNB().fit(X, y),
         "votes": VotingClassifier([("only", LogisticRegression())]).fit(X, y),
     }
     report = robustness_report(models, X, y, epsilons=[0.3], attack=FEW_QUERIES)
     frame = report.to_frame().set_index(["metric", "model"])
     accuracy = frame.loc["accuracy"]
     assert accuracy.index.tolist() == list(models)
-    assert accuracy["certified"].isna().tolist() == [False, True, True, True]
+    assert accuracy["certified"].isna().tolist() == [False, True, True]
     assert (accuracy["attacked"] < accuracy["clean"]).all()
-    assert frame.loc["roc_auc", "clean"].isna().tolist() == [False, False, False, True]
-    assert "tree has no certificate" in str(report)
+    assert frame.loc["roc_auc", "clean"].isna().tolist() == [False, False, True]
+    assert "bayes has no certificate" in str(report)
     assert "n/a" in report._repr_html_()
-    with pytest.raises(ValueError, match=r"(?s)QueryAttack.*the model 'tree'"):
+    with pytest.raises(ValueError, match=r"(?s)QueryAttack.*the model 'bayes'"):
         robustness_report(models, X, y, epsilons=[0.3])
 
 
@@ -177,11 +191,12 @@ def test_unlabelled_rows_are_left_out():
 class Page(HTMLParser):
     def __init__(self, html):
         super().__init__()
-        self.tags, self.text = set(), ""
+        self.tags, self.elements, self.text = set(), [], ""
         self.feed(html)
 
     def handle_starttag(self, tag, attrs):
         self.tags.add(tag)
+        self.elements.append((tag, dict(attrs)))
 
     def handle_data(self, data):
         self.text += data
@@ -195,7 +210,7 @@ def test_names_stay_text():
     threat = ThreatModel(immutable=["<u>a</u>"])
     with pytest.warns(UserWarning, match="one class"):
         report = robustness_report(models, X, y, epsilons=[0.1], threat=threat)
-    page = Page(report._repr_html_())
+    page = Page(report.to_html())
     assert not page.tags & {"b", "i", "u", "script"}
     for name in "<b>$x$</b>", "<u>a</u>", "<script>&amp;é":
         assert name in page.text
@@ -224,6 +239,10 @@ def test_a_report_pickles_and_prints_without_pandas(linear, monkeypatch):
         ({"epsilons": []}, "epsilons must be a list"),
         ({"epsilons": [-1]}, "Each of epsilons"),
         ({"epsilons": [1], "pos_label": "spam"}, "pos_label must be one of"),
+        ({"epsilons": [1], "max_fpr": 5}, "max_fpr is a share"),
+        ({"epsilons": [1], "max_fpr": 0}, "max_fpr must be"),
+        ({"epsilons": [1], "sample_weight": [1, 2]}, "sample_weight has shape"),
+        ({"epsilons": [1], "sample_weight": -np.ones(120)}, "sample_weight must be"),
         ({"epsilons": [1], "attack": "pgd"}, "attack must be"),
     ],
 )
@@ -235,3 +254,193 @@ def test_bad_options_are_named(linear, options, message):
 def test_an_empty_dict_is_refused(linear):
     with pytest.raises(ValueError, match="distinct names"):
         robustness_report({}, *linear[1:], epsilons=[1])
+
+
+@pytest.fixture(scope="module")
+def lopsided():
+    """The rare class sorts first, so its scores are the estimator's, negated."""
+    rng = np.random.default_rng(0)
+    is_fraud = np.arange(400) < 40
+    X = rng.normal(size=(400, 3)) + 1.4 * is_fraud[:, None]
+    y = np.where(is_fraud, "fraud", "honest")
+    return LogisticRegression().fit(X, y), X, y
+
+
+FRAUD = {"epsilons": [0.2], "threat": ThreatModel(classes=["fraud"])}
+
+
+@pytest.mark.parametrize("weights", [None, np.arange(400) % 4])
+def test_the_operating_point_is_set_on_clean_rows(lopsided, weights):
+    model, X, y = lopsided
+    report = robustness_report(*lopsided, **FRAUD, max_fpr=0.05, sample_weight=weights)
+    frame, is_fraud = figures(report), y == "fraud"
+    clean = -model.decision_function(X)
+    attacked = clean - 0.2 * np.abs(model.coef_).sum() * is_fraud
+    for kind, scores in ("clean", clean), ("attacked", attacked):
+        fpr, tpr, _ = roc_curve(
+            is_fraud, scores, sample_weight=weights, drop_intermediate=False
+        )
+        expected = {
+            "recall_at_fpr": tpr[fpr <= 0.05 + 1e-12].max(),
+            "average_precision": average_precision_score(
+                is_fraud, scores, sample_weight=weights
+            ),
+            "roc_auc": roc_auc_score(is_fraud, scores, sample_weight=weights),
+            "recall": recall_score(is_fraud, scores > 0, sample_weight=weights),
+        }
+        for metric, value in expected.items():
+            assert frame.loc[(metric, 0.2), kind] == pytest.approx(value)
+    assert frame["certified"].tolist() == pytest.approx(frame["attacked"], abs=0.01)
+
+
+def test_attacked_negatives_do_not_move_the_threshold(linear):
+    model, X, y = linear
+    frame = figures(robustness_report(*linear, epsilons=[0.3], max_fpr=0.1))
+    scores = model.decision_function(X)
+    threshold = np.sort(scores[y == 0])[-7]  # 6 of the 60 negatives lie above it
+    expected = np.mean(scores[y == 1] - 0.3 * np.abs(model.coef_).sum() > threshold)
+    assert frame.loc[("recall_at_fpr", 0.3), "attacked"] == expected
+
+
+def test_whole_weights_act_as_repeated_rows_but_widen_the_intervals(lopsided):
+    model, X, y = lopsided
+    counts = np.arange(400) % 4
+    options = FRAUD | {"max_fpr": 0.05}
+    weighted, rescaled = (
+        figures(robustness_report(*lopsided, **options, sample_weight=weights))
+        for weights in (counts, counts / 1000)
+    )
+    rows = X.repeat(counts, axis=0), y.repeat(counts)
+    repeated = figures(robustness_report(model, *rows, **options))
+    np.testing.assert_allclose(weighted[KINDS], repeated[KINDS])
+    np.testing.assert_allclose(weighted.iloc[:, 1:], rescaled.iloc[:, 1:])
+    assert (weighted["clean_low"] < repeated["clean_low"]).all()
+
+
+def test_weighted_intervals_cover_the_truth():
+    rng, labels, covered = np.random.default_rng(0), np.arange(400) % 2, []
+    truths = norm.cdf([1.5, 1.5 / np.sqrt(2), 1.5 - norm.isf(0.03)])
+    for _ in range(60):
+        scores, weights = rng.normal(1.5 * labels), rng.lognormal(size=400)
+        is_positive = labels == 1
+        _, low, high = np.transpose(
+            [
+                estimate_rate(scores[is_positive] > 0, weights[is_positive]),
+                estimate_auc(labels, scores[:, None], weights),
+                estimate_recall_at_fpr(is_positive, scores, scores, weights, 0.03),
+            ]
+        )
+        covered.append((low <= truths) & (truths <= high))
+    assert (np.mean(covered, axis=0) >= 0.9).all()
+
+
+def test_certified_average_precision_holds_for_every_better_ranking():
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        is_positive, scores = np.arange(6) < 3, rng.integers(0, 3, 6).astype(float)
+        weights = rng.choice([0.3, 1, 4], 6)
+        better = scores + (2 * is_positive - 1) * rng.choice([0, 0.1, 1], 6)
+        actual = average_precision_score(is_positive, better, sample_weight=weights)
+        assert least_average_precision(is_positive, scores, weights) <= actual + 1e-12
+
+
+def test_a_lopsided_report_leads_with_recall_but_keeps_its_frame(lopsided, linear):
+    report = robustness_report(*lopsided, **FRAUD)
+    for text in str(report), report.to_html():
+        assert text.index("Recall for class") < text.index("Accuracy")
+        assert "max_fpr=0.01" in text
+    assert report.to_frame()["metric"][0] == "accuracy"
+    assert "pos_label='fraud'" in str(robustness_report(*lopsided, epsilons=[0]))
+    balanced = str(robustness_report(*linear, epsilons=[0]))
+    assert balanced.index("Accuracy") < balanced.index("Recall")
+    assert "max_fpr" not in balanced
+
+
+def test_max_fpr_needs_two_classes():
+    X, y = blobs(n_classes=3)
+    with pytest.raises(ValueError, match="max_fpr needs two classes"):
+        robustness_report(LogisticRegression().fit(X, y), X, y, epsilons=[0], max_fpr=1)
+
+
+def test_the_page_is_self_contained_and_draws_the_figures(linear, tmp_path):
+    report = robustness_report(*linear, epsilons=[0.5, 1])
+    assert report.to_html(tmp_path / "report.html") is None
+    html = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert html == report.to_html()
+    page = Page(html)
+    assert not any({"src", "href"} & set(attrs) for _, attrs in page.elements)
+    dots = [attrs for tag, attrs in page.elements if tag == "circle"]
+    x, y = np.array([(dot["cx"], dot["cy"]) for dot in dots], dtype=float).T
+    rows = figures(report).loc["accuracy"]
+    drops = rows["clean"] - rows["attacked"]
+    assert x[1] == pytest.approx((x[0] + x[2]) / 2)
+    assert (y[1] - y[0]) / (y[2] - y[0]) == pytest.approx(drops[0.5] / drops[1], 0.01)
+
+
+def test_control_characters_in_a_name_are_spelled_out(linear):
+    name = "two\nlines\x1b[2J\u202e"
+    with pytest.warns(UserWarning, match=r"two\\nlines"):
+        report = robustness_report(
+            {name: DummyClassifier().fit(*linear[1:])},
+            *linear[1:],
+            epsilons=[0.1],
+            attack=FEW_QUERIES,
+        )
+    for text in str(report), Page(report.to_html()).text:
+        assert r"two\nlines\x1b[2J\u202e" in text
+        assert not {"\x1b", "\u202e"} & set(text)
+    assert set(report.to_frame()["model"]) == {name}
+
+
+def test_a_class_met_only_in_the_test_rows_counts_as_an_error(linear):
+    model, X, y = linear
+    y = np.where(np.arange(120) < 30, 2, y)
+    with pytest.warns(UserWarning, match=r"y holds \[2\]"):
+        frame = figures(robustness_report(model, X, y, epsilons=[0], max_fpr=0.5))
+    expected = np.mean(model.predict(X) == y)
+    assert frame.loc[("accuracy", 0), KINDS].tolist() == [expected] * 3
+
+
+def test_reports_in_threads_keep_their_own_warnings(linear):
+    barrier, (_, X, y) = Barrier(2, timeout=30), linear
+
+    class Noisy(DummyClassifier):
+        def predict(self, X):
+            if not hasattr(self, "has_met_"):
+                self.has_met_ = barrier.wait()
+                warnings.warn(f"seed {self.random_state}", stacklevel=1)
+                barrier.wait()
+            return (X[:, 1] > X[:, 0]).astype(int)
+
+    def warned(seed):
+        model = Noisy(random_state=seed).fit(X, y)
+        report = robustness_report(model, X, y, epsilons=[0], attack=FEW_QUERIES)
+        return report.warnings
+
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(warned, [0, 1])) == [["Noisy: seed 0"], ["Noisy: seed 1"]]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda proof: Proof(np.ones_like(proof.correct), None), "did better than"),
+        (lambda proof: Proof(proof.correct, proof.scores + 0.1), "did better than"),
+        (lambda proof: int("a bug"), "a bug"),
+    ],
+    ids=["rows", "scores", "no refusal"],
+)
+def test_a_faulty_certificate_is_an_error_and_never_a_figure(
+    linear, monkeypatch, spoil, message
+):
+    sound = LinearModel.certify
+    monkeypatch.setattr(LinearModel, "certify", lambda model: spoil(sound(model)))
+    with pytest.raises(ValueError, match=message):
+        robustness_report(*linear, epsilons=[0.5])
+
+
+def test_a_budget_of_zero_forbids_free_switches():
+    X, y = np.array([[0.0], [1.0]] * 10), np.array([0, 1] * 10)
+    model, threat = LogisticRegression().fit(X, y), ThreatModel(categories={0: [0, 1]})
+    frame = figures(robustness_report(model, X, y, epsilons=[0, 1], threat=threat))
+    assert frame.loc["accuracy", KINDS].to_numpy().tolist() == [[1, 1, 1], [1, 0, 0]]

@@ -59,7 +59,14 @@ def forbid_address_lookup():
 @pytest.fixture(scope="module", autouse=True)
 def import_once_for_all_workers():
     """Fork the workers from one server: importing torch is most of what each costs."""
-    forkserver.set_forkserver_preload(["distributed", "sklearn_acl", "torch._dynamo"])
+    forkserver.set_forkserver_preload(
+        [
+            "distributed",
+            "sklearn_acl._evaluation",
+            "sklearn_acl._training",
+            "torch._dynamo",
+        ]
+    )
     forkserver.ensure_running()
     with dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}):
         yield
