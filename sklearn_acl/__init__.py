@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AdversarialContrastiveEncoder",
+    "EvasionDisplay",
     "GapDisplay",
     "GradientAttack",
     "LabeledKFold",
@@ -19,6 +20,7 @@ __all__ = [
     "UnsupportedError",
     "adversarial_examples",
     "certify",
+    "evasion_cost",
     "forget_training_rows",
     "generalization_gap",
     "make_adversarial_scorer",
@@ -32,6 +34,7 @@ __all__ = [
 # A name is imported on first use, so that serving a saved model never imports torch.
 _MODULE_OF = {
     "AdversarialContrastiveEncoder": "._estimators",
+    "EvasionDisplay": "._plotting",
     "GapDisplay": "._plotting",
     "GradientAttack": "._attacks",
     "LabeledKFold": "._model_selection",
@@ -44,6 +47,7 @@ _MODULE_OF = {
     "UnsupportedError": "._exceptions",
     "adversarial_examples": "._evaluation",
     "certify": "._evaluation",
+    "evasion_cost": "._evaluation",
     "forget_training_rows": "._model_selection",
     "generalization_gap": "._evaluation",
     "make_adversarial_scorer": "._model_selection",
@@ -64,6 +68,7 @@ if TYPE_CHECKING:
     from ._evaluation import (
         adversarial_examples,
         certify,
+        evasion_cost,
         generalization_gap,
         robustness_report,
     )
@@ -76,7 +81,7 @@ if TYPE_CHECKING:
         make_gap_scorer,
         robust_refit,
     )
-    from ._plotting import GapDisplay, RobustnessCurveDisplay
+    from ._plotting import EvasionDisplay, GapDisplay, RobustnessCurveDisplay
     from ._threat import ThreatModel
 else:  # hidden from type checkers, which would otherwise accept any misspelt name
 

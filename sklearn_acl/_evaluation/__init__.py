@@ -2,6 +2,7 @@
 
 from .attacked import adversarial_examples
 from .certificate import certify
+from .evasion import evasion_cost
 from .gap import generalization_gap, measure_gap
 from .report import robustness_report
 from .responses import Responses
@@ -12,6 +13,7 @@ __all__ = [
     "Responses",
     "adversarial_examples",
     "certify",
+    "evasion_cost",
     "generalization_gap",
     "make_model",
     "make_task",
