@@ -20,7 +20,6 @@ from sklearn_acl.theory._tuples import tuples_by_class, tuples_by_view
 
 from .test_bound import W, encoder_with
 
-
 # The first column is flat around 0, and very steep just beside that.
 PLATEAUS = np.array([0]), np.array([[-2, -0.3, 0.3, 0.4]]), np.array([[-1.0, 0, 0, 3]])
 
