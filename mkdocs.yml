@@ -16,7 +16,7 @@ nav:
       - Reading a report: reports.md
       - Pitfalls: pitfalls.md
       - Scaling: scaling.md
-      - Saving: saving.md
+      - Saving and serving: saving.md
   - Reference:
       - The encoder: encoder.md
       - Attacks: attacks.md

@@ -28,6 +28,7 @@ __all__ = [
     "robust_refit",
     "robustness_report",
     "theory",
+    "to_onnx",
     "to_torch",
 ]
 
@@ -54,6 +55,7 @@ _MODULE_OF = {
     "make_gap_scorer": "._model_selection",
     "robust_refit": "._model_selection",
     "robustness_report": "._evaluation",
+    "to_onnx": "._export.onnx_model",
     "to_torch": "._export.torch_module",
 }
 
@@ -73,6 +75,7 @@ if TYPE_CHECKING:
         robustness_report,
     )
     from ._exceptions import UnsupportedError
+    from ._export.onnx_model import to_onnx
     from ._export.torch_module import to_torch
     from ._model_selection import (
         LabeledKFold,

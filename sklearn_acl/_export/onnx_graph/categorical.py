@@ -1,0 +1,179 @@
+"""Imputers and category encoders, on numbers and on strings."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+from sklearn.impute import SimpleImputer
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
+
+from ..._labels import is_missing, is_number
+from ..._table import to_dense
+from ..._translate import call_quietly
+from ..._translate.circuit import same_level
+from .columns import Columns, refuse
+from .graph import Tensor
+from .layers import matches
+
+Encoder: TypeAlias = OneHotEncoder | OrdinalEncoder | TargetEncoder
+
+
+def impute(imputer: SimpleImputer, columns: Columns) -> Columns:
+    filled, indicators = [], []
+    for position, fill in enumerate(imputer.statistics_.tolist()):
+        column = columns.select([position])
+        is_numeric = column.items[0].aliases is None
+        impute_column = _impute_numbers if is_numeric else _impute_strings
+        values, mask = impute_column(imputer, column, fill)
+        if imputer.keep_empty_features or not is_missing(fill):
+            filled.append(values)
+        if imputer.add_indicator and position in imputer.indicator_.features_:
+            flags = columns.graph.cast(mask, np.float64)
+            indicators.append(Columns.of(columns.graph, flags, 1))
+    return Columns.side_by_side(filled + indicators)
+
+
+def _impute_numbers(
+    imputer: SimpleImputer, column: Columns, fill: Any
+) -> tuple[Columns, Tensor]:
+    """Return the filled column, and the mask of shape (n_rows, 1) of what is filled."""
+    if isinstance(fill, str):
+        refuse(imputer, f"it puts the string {fill!r} among numbers")
+    graph, x = column.graph, column.tensor()
+    mask = _equals(column, x, imputer.missing_values)
+    fill = np.nan if is_missing(fill) else float(fill)
+    return Columns.of(graph, graph.add("Where", mask, fill, x), 1), mask
+
+
+def _equals(column: Columns, x: Tensor, value: Any) -> Tensor:
+    if is_missing(value):
+        return column.graph.add("IsNaN", x)
+    return column.graph.add("Equal", x, float(value) if is_number(value) else np.nan)
+
+
+def _impute_strings(
+    imputer: SimpleImputer, column: Columns, fill: Any
+) -> tuple[Columns, Tensor]:
+    """As `_impute_numbers`. The strings stay as they are, and get another meaning."""
+    item, marker = column.items[0], imputer.missing_values
+    aliases = dict(item.aliases or {})
+    if isinstance(marker, str) and (
+        marker not in aliases or is_missing(aliases[marker])
+    ):
+        aliases[marker] = marker
+    takes_any_missing = str(marker) == "<NA>" and is_missing(marker)  # as pandas.isna
+    filled = {
+        spelling: fill
+        for spelling, value in aliases.items()
+        if same_level(value, marker) or (takes_any_missing and is_missing(value))
+    }
+    mask = _look_up_strings(column, dict.fromkeys(filled, 1), default=0)
+    item = item._replace(aliases={**aliases, **filled})
+    return Columns(column.graph, [item]), column.graph.cast(mask, np.bool_)
+
+
+def encode(encoder: Encoder, columns: Columns) -> Columns:
+    """Look up each cell's category in a table of the encoder's own answers."""
+    graph, parts, start = columns.graph, [], 0
+    for position, width in enumerate(_output_widths(encoder)):
+        table = _tabulate(encoder, position)[:, start : start + width]
+        start += width
+        if not width:
+            continue
+        levels = encoder.categories_[position].tolist()
+        codes = level_codes(encoder, columns.select([position]), levels)
+        # An encoder that rejects unknown values has no row for them. Gather then
+        # fails, and onnxruntime's error quotes the node's name.
+        name = f"unknown category in column {columns.describe(position)} ({codes})"
+        if isinstance(encoder, OneHotEncoder):
+            # The position of the 1, or -1. A whole table would be quadratic in size.
+            ones = (table @ np.arange(1, width + 1)).astype(np.int64) - 1
+            hot = graph.add("Gather", ones, codes, name=name)
+            output = graph.cast(graph.add("Equal", hot, np.arange(width)), np.float64)
+        else:
+            rows = graph.add("Gather", to_dense(table), codes, name=name)
+            output = graph.add("Squeeze", rows, [1])
+        parts.append(Columns.of(graph, output, width))
+    return Columns.side_by_side(parts)
+
+
+def _output_widths(encoder: Encoder) -> list[int]:
+    """Return how many output columns each input column has."""
+    n_columns = len(encoder.categories_)
+    if not isinstance(encoder, OneHotEncoder):
+        return [len(encoder.get_feature_names_out()) // n_columns] * n_columns
+    nothing = [None] * n_columns
+    return [
+        len(levels) - (0 if rare is None else len(rare) - 1) - (dropped is not None)
+        for levels, rare, dropped in zip(
+            encoder.categories_,
+            getattr(encoder, "infrequent_categories_", nothing),
+            nothing if encoder.drop_idx_ is None else encoder.drop_idx_,
+            strict=True,
+        )
+    ]
+
+
+def _tabulate(encoder: Encoder, position: int) -> sparse.csr_array:
+    """Encode each level of a column, and then an unknown one if that is allowed."""
+    levels = encoder.categories_[position].tolist()
+    if getattr(encoder, "handle_unknown", None) != "error":
+        levels.append(_unknown_level(levels))
+    row = np.array([known[0] for known in encoder.categories_], dtype=object)
+    rows = np.tile(row, (len(levels), 1))
+    rows[:, position] = levels
+    output = call_quietly(encoder.transform, rows)
+    return sparse.csr_array(output if sparse.issparse(output) else to_dense(output))
+
+
+def _unknown_level(levels: list[Any]) -> Any:
+    if strings := [level for level in levels if isinstance(level, str)]:
+        return max(strings, key=len) + "?"
+    return next(n for n in range(len(levels) + 1) if n not in filter(is_number, levels))
+
+
+def level_codes(step: Any, column: Columns, levels: Sequence[Any]) -> Tensor:
+    """Return each cell's position in `levels`, or their number if it is not there.
+
+    The result is of int64, and has the shape (n_rows, 1).
+    """
+    aliases = column.items[0].aliases
+    present = [level for level in levels if not is_missing(level)]
+    if aliases is None:
+        if not all(is_number(level) and float(level) == level for level in present):
+            refuse(step, f"float64 cannot hold the levels of {column.describe(0)}")
+        return _look_up_numbers(column, levels)
+    if not all(isinstance(level, str) for level in present):
+        refuse(step, f"the levels of {column.describe(0)} are not all strings")
+    codes = {
+        spelling: next(
+            (i for i, level in enumerate(levels) if same_level(level, value)),
+            len(levels),
+        )
+        for spelling, value in aliases.items()
+    }
+    # A level that was fitted, such as a real "None", is no missing value.
+    codes |= {level: i for i, level in enumerate(levels) if isinstance(level, str)}
+    return _look_up_strings(column, codes, default=len(levels))
+
+
+def _look_up_numbers(column: Columns, levels: Sequence[Any]) -> Tensor:
+    graph, x = column.graph, column.tensor()
+    keys = np.array([np.nan if is_missing(v) else v for v in levels], dtype=np.float64)
+    candidates = graph.add(
+        "Where", matches(graph, x, keys), np.arange(len(keys)), len(keys)
+    )
+    return graph.add("ReduceMin", candidates, [1])
+
+
+def _look_up_strings(column: Columns, table: dict[str, int], default: int) -> Tensor:
+    table = table or {"": default}  # the operator needs a key
+    return column.graph.add(
+        "LabelEncoder",
+        column.tensor(),
+        domain="ai.onnx.ml",
+        keys_strings=list(table),
+        values_int64s=list(table.values()),
+        default_int64=default,
+    )

@@ -1,0 +1,91 @@
+"""Convert one numeric step with skl2onnx, and keep the result only if it is right."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto
+from skl2onnx import convert_sklearn
+from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType
+from sklearn.ensemble import BaseEnsemble
+from sklearn.svm import SVC, NuSVC
+
+from ..._table import to_dense
+from ..._translate import call_quietly
+from ..._warnings import caught_warnings
+from .columns import Columns, refuse
+from .graph import OPSETS, start_session
+
+_TYPES: dict[type, type] = {np.float64: DoubleTensorType, np.float32: FloatTensorType}
+_TOLERANCE = 1e-5
+_N_MADE_UP_ROWS = 200
+
+
+def convert(step: Any, columns: Columns, method: str) -> Columns:
+    """Return what `method` of a step gives. Two classes have one decision score."""
+    graph, x = columns.graph, columns.numbers(step)
+    problems, wanted = [], 0 if method == "predict" else -1  # labels come first
+    # Some converters work in float32 only. Trees must: they round their input to it.
+    for dtype in list(_TYPES)[:: -1 if isinstance(step, BaseEnsemble) else 1]:
+        try:
+            model = _convert(step, len(columns), method, dtype)
+            session = start_session(model)
+        except Exception as error:  # converters raise all kinds
+            problems.append(f"skl2onnx fails on it ({str(error).splitlines()[0]})")
+            continue
+        for rows, expected in _examples(step, method, graph.evaluate(x)):
+            width = expected.shape[1]
+            found = session.run(None, {"X": rows.astype(dtype)})[wanted]
+            if not _agree(found.reshape(len(rows), -1)[:, -width:], expected):
+                problems.append(f"skl2onnx's version of it differs from its {method}")
+                break
+        else:
+            output = graph.inline(model, graph.cast(x, dtype), wanted)
+            n_found = found.size // len(rows)
+            output = graph.add("Reshape", graph.cast(output, np.float64), [-1, n_found])
+            return Columns.of(graph, output, n_found).select(range(n_found)[-width:])
+    refuse(step, problems[-1])
+
+
+def _convert(step: Any, width: int, method: str, dtype: type) -> ModelProto:
+    has_zipmap = hasattr(step, "predict_proba") or isinstance(step, SVC | NuSVC)
+    options = {"zipmap": False} if has_zipmap else {}
+    if method == "decision_function":
+        options["raw_scores"] = True
+    with caught_warnings():  # they speak of the converter's own code
+        return convert_sklearn(
+            step,
+            initial_types=[("X", _TYPES[dtype]([None, width]))],
+            options={id(step): options} if method != "transform" else None,
+            target_opset=OPSETS,
+        )
+
+
+def _examples(
+    step: Any, method: str, sample: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield rows of shape (n_rows, n_features), and the step's answers to them.
+
+    Made-up rows follow the sample. They reach beyond its range, and so expose an
+    option that the converter ignores, such as clipping.
+    """
+
+    def answer(rows: np.ndarray) -> np.ndarray:
+        output = call_quietly(getattr(step, method), rows)
+        return to_dense(output).reshape(len(rows), -1)
+
+    yield sample, answer(sample)
+    rng = np.random.default_rng(0)
+    rows = rng.choice(sample, _N_MADE_UP_ROWS)
+    rows = rows * rng.uniform(0.5, 2, rows.shape) + (rng.random(rows.shape) < 0.1)
+    with suppress(ValueError):  # the step takes only certain values
+        yield rows, answer(rows)
+
+
+def _agree(found: np.ndarray, expected: np.ndarray) -> bool:
+    """Compare relative to each column's size. NaN and infinities must match."""
+    size = 1 + np.abs(np.nan_to_num(expected, posinf=0, neginf=0)).max(axis=0)
+    return found.shape == expected.shape and np.allclose(
+        found / size, expected / size, rtol=0, atol=_TOLERANCE, equal_nan=True
+    )

@@ -1,0 +1,105 @@
+"""Export transformers. A step that is not registered here goes to skl2onnx."""
+
+import copy
+from functools import singledispatch
+from typing import Any
+
+from sklearn.compose import ColumnTransformer
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.feature_selection import SelectorMixin
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import FeatureUnion
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    KBinsDiscretizer,
+    MaxAbsScaler,
+    Normalizer,
+    OneHotEncoder,
+    OrdinalEncoder,
+    PowerTransformer,
+    QuantileTransformer,
+    TargetEncoder,
+)
+
+from ..._estimators import AdversarialContrastiveEncoder, TrainingRecorder
+from ..._translate import branches_of, doubts, steps_of
+from .categorical import encode, impute
+from .columns import Columns, refuse
+from .converted import convert
+from .layers import apply_translation
+
+
+def transform(transformer: Any, columns: Columns) -> Columns:
+    """Export a fitted transformer, or a Pipeline of them."""
+    for step in checked_steps(transformer):
+        columns = _export(step, columns)
+    return columns
+
+
+def checked_steps(estimator: Any) -> list[Any]:
+    """List the plain steps, refusing any that changes what its base class computes."""
+    for step in steps_of(estimator, wrappers=True):
+        if reasons := doubts(step):
+            refuse(step, reasons[0])
+    return steps_of(estimator)
+
+
+@singledispatch
+def _export(step: Any, columns: Columns) -> Columns:
+    return convert(step, columns, "transform")
+
+
+_export.register(SimpleImputer, impute)
+_export.register(OneHotEncoder | OrdinalEncoder | TargetEncoder, encode)
+_export.register(KBinsDiscretizer | Normalizer | TfidfTransformer, apply_translation)
+
+
+@_export.register(TrainingRecorder)
+def _recorder(recorder: TrainingRecorder, columns: Columns) -> Columns:
+    return columns
+
+
+@_export.register(AdversarialContrastiveEncoder)
+def _encoder(encoder: AdversarialContrastiveEncoder, columns: Columns) -> Columns:
+    network = copy.copy(encoder)
+    network.preprocessor_ = None
+    return apply_translation(network, transform(encoder.preprocessor_, columns))
+
+
+@_export.register(SelectorMixin)
+def _selector(selector: SelectorMixin, columns: Columns) -> Columns:
+    return columns.select(selector.get_support(indices=True))
+
+
+@_export.register(FunctionTransformer)
+def _function(step: FunctionTransformer, columns: Columns) -> Columns:
+    return columns if step.func is None else _cell_by_cell(step, columns)
+
+
+@_export.register(MaxAbsScaler)
+def _max_abs_scaler(scaler: MaxAbsScaler, columns: Columns) -> Columns:
+    if getattr(scaler, "clip", False):  # which skl2onnx ignores
+        return _cell_by_cell(scaler, columns)
+    return convert(scaler, columns, "transform")
+
+
+@_export.register(PowerTransformer | QuantileTransformer)
+def _cell_by_cell(step: Any, columns: Columns) -> Columns:
+    """Export a step that maps each cell by itself, and leaves a missing one missing."""
+    graph, x, width = columns.graph, columns.numbers(step), len(columns)
+    is_missing = graph.add("IsNaN", x)
+    filled = Columns.of(graph, graph.add("Where", is_missing, 1.0, x), width)
+    mapped = apply_translation(step, filled).tensor()
+    return Columns.of(graph, graph.add("Where", is_missing, x, mapped), width)
+
+
+@_export.register(ColumnTransformer | FeatureUnion)
+def _side_by_side(step: Any, columns: Columns) -> Columns:
+    graph, parts = columns.graph, []
+    for branch in branches_of(step, columns.names, len(columns)):
+        part = transform(branch.transformer, columns.select(branch.positions))
+        if branch.weight is not None:
+            weighted = graph.add("Mul", part.numbers(step), float(branch.weight))
+            part = Columns.of(graph, weighted, len(part))
+        parts.append(part)
+    return Columns.side_by_side(parts)
