@@ -1,4 +1,4 @@
-"""Tell values from gaps, and labelled rows from unlabelled ones."""
+"""Tell values from missing ones, and labelled rows from unlabelled ones."""
 
 from decimal import Decimal
 from numbers import Real
@@ -11,6 +11,8 @@ from sklearn.utils import column_or_1d
 
 def is_missing(value: Any) -> bool:
     """Whether a value is None, NaN, NaT or pandas' NA."""
+    if isinstance(value, np.ndarray):
+        return False
     # NA answers a comparison with NA, which is neither true nor false.
     same = value == value
     return value is None or not (isinstance(same, bool | np.bool_) and same)

@@ -1,15 +1,25 @@
 """The user's container as a matrix of floats, and back."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from copy import copy
+from functools import cached_property
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
 from ._labels import is_missing, is_number
 from ._memory import batches
-from ._writing import pandas_column, polars_column, write_array
+from ._writing import (
+    EXACT_INTEGERS,
+    Edit,
+    is_whole,
+    narwhals_column,
+    pandas_column,
+    round_towards,
+    write_array,
+)
 
 _ALL = slice(None)
 _CELLS_PER_SAMPLE = 2**20
@@ -18,6 +28,12 @@ _CELLS_PER_SAMPLE = 2**20
 def is_frame(X: Any) -> bool:
     # A lazy frame has columns too, but no rows yet.
     return hasattr(X, "shape") and hasattr(X, "columns")
+
+
+def column_names(X: Any) -> list[Hashable] | None:
+    if not is_frame(X):
+        return None
+    return list(X.columns if _is_pandas(X) else _wrapped(X).columns)
 
 
 def has_categories(X: Any) -> bool:
@@ -42,7 +58,9 @@ def take_rows(X: Any, rows: np.ndarray | slice = _ALL) -> Any:
     X = as_container(X)
     if isinstance(rows, slice):  # which would give a view
         rows = np.arange(*rows.indices(X.shape[0]))
-    return X.iloc[rows].copy() if hasattr(X, "iloc") else X[rows]
+    if _is_pandas(X):
+        return X.iloc[rows].copy()
+    return _wrapped(X)[rows].to_native() if is_frame(X) else X[rows]
 
 
 def to_dense(X: Any) -> np.ndarray:
@@ -50,7 +68,7 @@ def to_dense(X: Any) -> np.ndarray:
 
 
 def extremes(X: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Return the least and the greatest cell of each column, ignoring gaps."""
+    """Return the least and the greatest cell of each column, ignoring NaN."""
     if sparse.issparse(X):
         parts = (X[rows].tocsc() for rows in batches(X))
         X = np.vstack([to_dense(end(0)) for p in parts for end in (p.nanmin, p.nanmax)])
@@ -58,7 +76,7 @@ def extremes(X: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Table:
-    """Rows as cells: a number, NaN for a gap, or the code of a level.
+    """Rows as cells: a number, NaN for a missing value, or the code of a level.
 
     Attributes
     ----------
@@ -76,13 +94,13 @@ class Table:
             raise ValueError(f"X must be a non-empty 2D table; got shape {X.shape}.")
         self.X = X = _without_duplicates(X) if sparse.issparse(X) else X
         self.n_rows, self.n_columns = X.shape
-        self.names = list(X.columns) if hasattr(X, "columns") else None
+        self.names = column_names(X)
         self.levels: dict[int, list[Any]] = {}
         self.cells: Any
         if self.names is None and X.dtype != object:
             self.cells = X
         else:
-            self.cells = np.column_stack([self._read(j) for j in range(self.n_columns)])
+            self.cells = self._read_columns()
 
     def rows(self, rows: np.ndarray | slice = _ALL) -> np.ndarray:
         """Return some rows of cells, dense."""
@@ -114,75 +132,186 @@ class Table:
         if not columns.any():
             return found
         if sparse.issparse(self.cells):
-            found[self.cells.indices[self.cells.data % 1 > 0]] = True
+            found[self.cells.indices[np.floor(self.cells.data) < self.cells.data]] = True
         else:
             for cells in self.batches(np.flatnonzero(columns)):
-                found[columns] |= (cells % 1 > 0).any(axis=0)
+                found[columns] |= (np.floor(cells) < cells).any(axis=0)
         return found & columns
 
     def describe(self, column: int) -> str:
         """Name a column for a message."""
         return repr(self.names[column]) if self.names else str(column)
 
-    def code(self, column: int, level: Any) -> float:
-        """Return the cell that stands for a level, adding the level if it is new."""
+    def encode(self, column: int, levels: list[Any]) -> np.ndarray:
+        """Return the cells that stand for some levels, adding those that are new.
+
+        A numeric column takes codes from now on if float64 cannot hold the levels.
+        """
+        if column not in self.levels and not all(map(_is_exact_number, levels)):
+            self._make_categorical(column)
         if column not in self.levels:
-            return float(level)
-        levels = self.levels[column]
-        for code, known in enumerate(levels):
-            if known is level or (not is_missing(known) and known == level):
-                return code
-        levels.append(level)
-        return len(levels) - 1
+            cells = np.array(levels, dtype=np.float64)
+            dtype = self._narrow_floats.get(column, np.float64)
+            return cells.astype(dtype).astype(np.float64)
+        known = self.levels[column]
+        if example := [v for v in known if isinstance(v, np.datetime64)][:1]:
+            levels = [_as_datetime(level, example[0].dtype) for level in levels]
+        codes = {_key(level): code for code, level in enumerate(known)}
+        for level in levels:
+            if codes.setdefault(_key(level), len(known)) == len(known):
+                known.append(level)
+        return np.array([codes[_key(level)] for level in levels], dtype=np.float64)
 
     def level(self, column: int, cell: float) -> Any:
         """Return the value that a cell stands for."""
         return self.levels[column][int(cell)] if column in self.levels else cell
 
-    def rebuild(self, rows: np.ndarray, cells: np.ndarray, integral: np.ndarray) -> Any:
+    def as_stored(self, before: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """Round moved cells, (n_rows, n_columns), as `rebuild` will, in place."""
+        for dtype in set(self._narrow_floats.values()):
+            at = [j for j, own in self._narrow_floats.items() if own == dtype]
+            cells[:, at] = round_towards(cells[:, at], before[:, at].astype(dtype))
+        return cells
+
+    def rebuild(
+        self,
+        rows: np.ndarray,
+        cells: np.ndarray,
+        integral: np.ndarray,
+        moves: np.ndarray | None = None,
+    ) -> Any:
         """Copy some rows of the container, with these cells in place of their own.
 
-        An integer column that moved keeps its dtype only where `integral` is set.
+        An integer column that moved keeps its dtype only where `integral`, of shape
+        (n_columns,), is set. Integers too large for float64 add the exact `moves`.
         """
         before = self.rows(rows)
-        moved = (cells != before) & ~np.isnan(before)
+        with np.errstate(invalid="ignore"):
+            moves = cells - before if moves is None else moves
+        moved = (moves != 0) & np.isfinite(before)
+        edit = Edit(cells, moves, moved, np.broadcast_to(integral, cells.shape))
         X = take_rows(self.X, rows)
         if sparse.issparse(X):
-            return type(X)(write_array(X.toarray(), cells, moved, integral))
-        if not is_frame(X) and X.dtype != object:
-            return write_array(X, cells, moved, integral)
-        for j in np.flatnonzero(moved.any(axis=0)).tolist():
-            X = self._write_column(X, j, cells[:, j], moved[:, j], integral[j])
-        return X
-
-    def _read(self, column: int) -> np.ndarray:
-        values, is_categorical = _column_values(self.X, column)
-        if values.dtype.kind in "biuf" and not is_categorical:
-            return values.astype(np.float64)
-        items = [np.nan if _is_nan(item) else item for item in values.tolist()]
-        codes = {level: code for code, level in enumerate(dict.fromkeys(items))}
-        if not is_categorical and all(is_number(v) or is_missing(v) for v in codes):
-            return np.array([np.nan if is_missing(v) else v for v in items], np.float64)
-        self.levels[column] = list(codes)
-        return np.array([codes[item] for item in items], dtype=np.float64)
-
-    def _write_column(
-        self, X: Any, column: int, cells: np.ndarray, moved: np.ndarray, integral: bool
-    ) -> Any:
-        values = _column_values(X, column)[0]
-        if column in self.levels:
-            levels = np.array(self.levels[column], dtype=object)
-            values = np.where(moved, levels[cells.astype(int)], values.astype(object))
-        else:
-            values = write_array(values, cells, moved, np.asarray(integral))
-        keep_dtype = integral or column in self.levels
-        if hasattr(X, "iloc"):
-            X.isetitem(column, pandas_column(X.iloc[:, column], values, keep_dtype))
-        elif is_frame(X):
-            X = X.with_columns(polars_column(X[:, column], values, keep_dtype))
-        else:
+            return type(X)(write_array(X.toarray(), edit))
+        if not is_frame(X) and X.dtype != object and not self.levels:
+            return write_array(X, edit)
+        columns = np.flatnonzero(moved.any(axis=0)).tolist()
+        if not columns:
+            return X
+        if _is_pandas(X):
+            return self._write_pandas(X, columns, edit)
+        if is_frame(X):
+            frame = _wrapped(X)
+            new = (
+                narwhals_column(frame[:, j], *self._new(X, j, edit)) for j in columns
+            )
+            return frame.with_columns(*new).to_native()
+        written = {j: self._new(X, j, edit)[0] for j in columns}
+        X = X.astype(
+            np.result_type(X, *(v for j, v in written.items() if j not in self.levels))
+        )
+        for column, values in written.items():
             X[:, column] = values
         return X
+
+    @cached_property
+    def _dtypes(self) -> list[object]:
+        """Each column's dtype: one of numpy's, unless it has none that is exact."""
+        if not is_frame(self.X):
+            return [self.X.dtype] * self.n_columns
+        if _is_pandas(self.X):
+            return list(self.X.dtypes)
+        dtypes = _wrapped(self.X).schema.dtypes()
+        return [np.dtype(np.float32) if d == nw.Float32 else d for d in dtypes]
+
+    @cached_property
+    def _narrow_floats(self) -> dict[int, np.dtype]:
+        dtypes = (getattr(dtype, "numpy_dtype", dtype) for dtype in self._dtypes)
+        return {
+            column: dtype
+            for column, dtype in enumerate(dtypes)
+            if isinstance(dtype, np.dtype) and dtype.kind == "f" and dtype.itemsize < 8
+        }
+
+    def _is_plain(self, column: int) -> bool:
+        """Whether a column of pandas can be read and written in a block of numbers."""
+        dtype = self._dtypes[column]
+        is_numeric = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+        return is_numeric and column not in self.levels
+
+    def _read_columns(self) -> np.ndarray:
+        cells = np.empty((self.n_rows, self.n_columns))
+        columns = range(self.n_columns)
+        plain = [j for j in columns if self._is_plain(j)] if _is_pandas(self.X) else []
+        for rows in batches(cells) if plain else ():
+            cells[rows, plain] = self.X.iloc[rows, plain].to_numpy(np.float64)
+        for column in sorted(set(columns) - set(plain)):
+            values, is_categorical = _column_values(self.X, column)
+            cells[:, column] = self._read(column, values, is_categorical)
+        return cells
+
+    def _read(
+        self, column: int, values: np.ndarray, is_categorical: bool
+    ) -> np.ndarray:
+        if values.dtype.kind in "biuf" and not is_categorical:
+            return values
+        # `tolist` would turn the finest dates into integers.
+        items = list(values) if values.dtype.kind in "mM" else values.tolist()
+        keys = list(map(_key, items))
+        levels = dict(zip(keys, items, strict=True))
+        if not is_categorical and all(
+            is_number(level) or is_missing(level) for level in levels.values()
+        ):
+            return np.array([np.nan if is_missing(v) else v for v in items], np.float64)
+        self.levels[column] = list(levels.values())
+        codes = {key: code for code, key in enumerate(levels)}
+        return np.array([codes[key] for key in keys])
+
+    def _make_categorical(self, column: int) -> None:
+        if sparse.issparse(self.X):
+            raise ValueError(
+                f"The threat's categories for column {self.describe(column)} must be "
+                "numbers below 2**53, since X is sparse."
+            )
+        codes = self._read(column, _column_values(self.X, column)[0], True)
+        if self.cells is self.X:
+            self.cells = self.X.astype(np.float64)
+        self.cells[:, column] = codes
+
+    def _new(self, X: Any, column: int, edit: Edit) -> tuple[np.ndarray, bool]:
+        """Return a column's new values, and whether it can keep an integer dtype."""
+        values, edit = _column_values(X, column)[0], edit.columns(column)
+        if column not in self.levels:
+            return write_array(values, edit), is_whole(edit)
+        known, values = self.levels[column], np.fromiter(values, object)
+        codes = edit.cells[edit.moved].astype(int).tolist()
+        values[edit.moved] = np.fromiter((known[code] for code in codes), object)
+        return values, True
+
+    def _write_pandas(self, X: Any, columns: list[int], edit: Edit) -> Any:
+        """Write a block for each dtype, since pandas is slow to set single columns."""
+        import pandas as pd
+
+        blocks: dict[tuple[object, bool], list[int]] = {}
+        singles = []
+        for j in columns:
+            if self._is_plain(j):
+                blocks.setdefault((self._dtypes[j], edit.integral[0, j]), []).append(j)
+            else:
+                singles.append(j)
+        order = sorted(set(range(self.n_columns)) - set(columns))
+        parts = [X.iloc[:, order]] if order else []
+        for (dtype, integral), block in blocks.items():
+            values = write_array(X.iloc[:, block].to_numpy(), edit.columns(block))
+            if integral and values.dtype != dtype:  # widen only the columns that must
+                singles += block
+            else:
+                parts.append(pd.DataFrame(values, X.index, copy=False))
+                order += block
+        parts += [pandas_column(X.iloc[:, j], *self._new(X, j, edit)) for j in singles]
+        frame = pd.concat(parts, axis=1).iloc[:, np.argsort(order + singles)]
+        frame.columns, frame.attrs = X.columns, X.attrs
+        return frame
 
 
 def _without_duplicates(X: Any) -> Any:
@@ -199,13 +328,65 @@ def _summed(X: Any) -> Any:
     return X
 
 
-def _is_nan(value: Any) -> bool:
-    return isinstance(value, float) and np.isnan(value)
+def _is_pandas(X: Any) -> bool:
+    # narwhals would refuse the repeated column names that pandas allows.
+    return hasattr(X, "iloc")
+
+
+def _wrapped(frame: Any) -> nw.DataFrame:
+    return nw.from_native(frame, eager_only=True)
+
+
+def _key(value: object) -> Hashable:
+    """Return what tells levels apart, even NaN, which equals nothing, and lists."""
+    if isinstance(value, str):
+        return value
+    try:
+        hash(value)
+    except TypeError:
+        return type(value), id(value)
+    return (type(value), "missing") if is_missing(value) else value
+
+
+def _is_exact_number(value: Any) -> bool:
+    return is_number(value) and (
+        isinstance(value, float) or abs(value) < EXACT_INTEGERS
+    )
+
+
+def _as_datetime(value: Any, dtype: np.dtype) -> np.datetime64:
+    """Read a date, a Timestamp or a string such as "2024-01-31"."""
+    return np.datetime64(getattr(value, "asm8", value)).astype(dtype)
 
 
 def _column_values(X: Any, column: int) -> tuple[np.ndarray, bool]:
-    """Return one column, and whether its dtype declares it categorical."""
-    series = X.iloc[:, column] if hasattr(X, "iloc") else X[:, column]
-    is_categorical = str(series.dtype) == "category"
-    values = np.asarray(series)
-    return values, is_categorical or values.dtype.kind in "mM"
+    """Return one column, and whether its dtype says that it holds no numbers."""
+    if not is_frame(X):
+        return X[:, column], X.dtype.kind in "mM"
+    if _is_pandas(X):
+        series = X.iloc[:, column]
+        dtype, values = series.dtype, np.asarray(series)
+        is_declared = (
+            str(dtype) == "category" or dtype.type is str or dtype.kind in "mM"
+        )
+        has_integers = not is_declared and dtype.kind in "iu"
+    else:
+        series = _wrapped(X)[:, column]
+        dtype, has_integers = series.dtype, series.dtype.is_integer()
+        if dtype.is_nested():
+            return np.fromiter(series.to_list(), object), True
+        is_declared = not (
+            dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown)
+        )
+        values = (
+            series.cast(nw.String) if dtype == nw.Categorical else series
+        ).to_numpy()
+    if (
+        has_integers
+        and values.dtype.kind == "f"
+        and (abs(values) >= EXACT_INTEGERS).any()
+    ):
+        values = np.fromiter(
+            series.to_list(), object
+        )  # missing values made them floats
+    return values, is_declared

@@ -1,69 +1,134 @@
 """Write moved cells back, keeping the dtype of an array or a column where it can."""
 
-from typing import Any
+from decimal import Decimal
+from typing import TYPE_CHECKING, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-def write_array(
-    values: np.ndarray, cells: np.ndarray, moved: np.ndarray, integral: np.ndarray
-) -> np.ndarray:
+EXACT_INTEGERS = 2**53  # float64 holds every integer up to this one
+
+
+class Edit(NamedTuple):
+    """New cells for some rows. Each array has shape (n_rows, n_columns)."""
+
+    cells: np.ndarray
+    moves: np.ndarray  # exact even where a cell is too large to show them
+    moved: np.ndarray
+    integral: np.ndarray  # where an integer dtype is kept, if the new cells are whole
+
+    def columns(self, columns: int | np.ndarray) -> "Edit":
+        return Edit(*(part[:, columns] for part in self))
+
+
+def write_array(values: np.ndarray, edit: Edit) -> np.ndarray:
     """Copy `values` with the moved cells written in, widening the dtype if it must."""
-    new = cells[moved]
+    moved = edit.moved
     if values.dtype.kind == "f":
-        new = _round_towards(new, values[moved])
-    elif (moved & ~integral).any():
-        values = values if values.dtype == object else values.astype(np.float64)
+        return np.where(moved, round_towards(edit.cells, values), values).astype(
+            values.dtype, copy=False
+        )
+    old, new, moves = values[moved], edit.cells[moved], edit.moves[moved]
+    huge = np.flatnonzero(abs(new) >= EXACT_INTEGERS)
+    exact = [int(old[i]) + int(moves[i]) for i in huge if np.isfinite(new[i])]
+    if is_whole(edit):
+        new = new.clip(-EXACT_INTEGERS, EXACT_INTEGERS).astype(np.int64)
+        if exact:
+            new = new.astype(object)
+            new[huge] = exact
+        dtype = _integer_dtype(new, values.dtype)
     else:
-        new = new.astype(np.int64)
-        if not _fits(new, values.dtype):
-            values = values.astype(np.int64)
-    values = values.copy()
+        for i, target in zip(huge, exact, strict=False):
+            new[i] = target  # which rounds, perhaps out of the budget
+            if abs(int(new[i]) - int(old[i])) > abs(moves[i]):
+                new[i] = np.nextafter(new[i], -moves[i] * np.inf)
+        dtype = np.dtype(object if values.dtype == object else np.float64)
+    values = values.astype(dtype)
     values[moved] = new
     return values
 
 
-def _fits(whole: np.ndarray, dtype: np.dtype) -> bool:
-    return bool((whole.astype(dtype) == whole).all())
+def is_whole(edit: Edit) -> bool:
+    """Whether every moved cell is an integer, in a column that should hold them."""
+    return (
+        bool(edit.integral[edit.moved].all()) and not (edit.cells[edit.moved] % 1).any()
+    )
 
 
-def _round_towards(new: np.ndarray, old: np.ndarray) -> np.ndarray:
+def round_towards(new: np.ndarray, old: np.ndarray) -> np.ndarray:
     """Cast to the dtype of `old`, never rounding out of the attacker's budget."""
-    cast = new.astype(old.dtype)
-    overshot = np.abs(cast.astype(np.float64) - old) > np.abs(new - old)
+    if old.dtype == new.dtype:
+        return new
+    with np.errstate(invalid="ignore", over="ignore"):
+        cast = new.astype(old.dtype)
+        overshot = np.abs(cast.astype(np.float64) - old) > np.abs(new - old)
     return np.where(overshot, np.nextafter(cast, old), cast)
 
 
-def pandas_column(original: Any, values: np.ndarray, keep_dtype: bool) -> Any:
+def _integer_dtype(whole: np.ndarray, dtype: np.dtype) -> np.dtype:
+    """Return `dtype` if some integers fit in it, and else one in which they do."""
+    if dtype == np.object_ or not len(whole):
+        return dtype
+    for each in (dtype, np.dtype(np.int64)):
+        least, most = (
+            (0, 1) if each.kind == "b" else (np.iinfo(each).min, np.iinfo(each).max)
+        )
+        if least <= int(whole.min()) and int(whole.max()) <= most:
+            return each
+    return np.dtype(np.float64)
+
+
+def pandas_column(
+    original: "pd.Series", values: np.ndarray, whole: bool
+) -> "pd.Series":
+    """Return new values in the dtype of a column, or in the nearest that holds them."""
     import pandas as pd
 
     column = pd.Series(values, index=original.index, dtype=values.dtype)
     dtype = original.dtype
-    if isinstance(dtype, np.dtype):  # `values` already has the dtype that it should
-        return column
+    if isinstance(dtype, np.dtype):  # `values` of numbers have the right dtype already
+        is_lossless = values.dtype == object and (whole or dtype.kind in "mM")
+        return column.astype(dtype) if is_lossless else column
     if isinstance(dtype, pd.CategoricalDtype):
         unknown = pd.Index(column.dropna().unique()).difference(dtype.categories)
         return column.astype(original.cat.add_categories(unknown).dtype)
     if isinstance(dtype, pd.SparseDtype) and values.dtype != dtype.subtype:
         dtype = pd.SparseDtype(values.dtype, 0)
-    if isinstance(dtype, pd.SparseDtype) or dtype.kind not in "biu":
+    is_exact = dtype.kind in "biu" or dtype.type is Decimal
+    if isinstance(dtype, pd.SparseDtype) or not is_exact:
         return column.astype(dtype)
-    column = column.map(float, na_action="ignore").astype("Float64")
-    if not keep_dtype:
-        return column
-    whole = column.dropna().to_numpy(np.int64)
-    return column.astype(dtype if _fits(whole, dtype.numpy_dtype) else "Int64")
+    missing = column.isna().to_numpy()
+    numbers = np.where(missing, 0, values)
+    if not whole or dtype.type is Decimal:
+        floats = pd.arrays.FloatingArray(numbers.astype(np.float64), missing)
+        return pd.Series(floats, index=original.index)
+    numbers = numbers.astype(_integer_dtype(numbers, dtype.numpy_dtype))
+    column = pd.Series(pd.array(numbers), index=original.index).mask(missing)
+    return column.astype(dtype) if numbers.dtype == dtype.numpy_dtype else column
 
 
-def polars_column(original: Any, values: np.ndarray, keep_dtype: bool) -> Any:
-    import polars as pl
-
-    column = pl.Series(original.name, values.tolist(), strict=False)
-    column = column.set(original.is_null(), None) if original.null_count() else column
-    dtype = original.dtype if keep_dtype or original.dtype.is_float() else pl.Float64
-    if column.cast(dtype, strict=False).null_count() == column.null_count():
+def narwhals_column(original: nw.Series, values: np.ndarray, whole: bool) -> nw.Series:
+    """Do the same for a column of polars or pyarrow."""
+    missing, dtype = original.is_null().to_numpy(), original.dtype
+    items = values[~missing]
+    if dtype.is_integer() or dtype == nw.Boolean:
+        own = original.head(0).to_numpy().dtype
+        items = items.astype(_integer_dtype(items, own) if whole else np.float64)
+        if items.dtype != own:
+            dtype = nw.Int64() if items.dtype.kind == "i" else nw.Float64()
+    elif dtype.is_decimal():
+        items, dtype = items.astype(np.float64), nw.Float64()
+    elif isinstance(dtype, nw.Enum):
+        dtype = nw.Enum(dict.fromkeys([*dtype.categories, *items]))
+    elif dtype.is_temporal():
+        values = values.astype(original.head(0).to_numpy().dtype)
+        column = nw.new_series(original.name, values, backend=original.implementation)
         return column.cast(dtype)
-    if isinstance(dtype, pl.Enum):
-        levels = dict.fromkeys([*dtype.categories, *column.drop_nulls()])
-        return column.cast(pl.Enum(list(levels)))
-    return column.cast(pl.Int64)
+    cells = np.full(len(values), None)
+    cells[~missing] = items
+    return nw.new_series(
+        original.name, cells.tolist(), dtype, backend=original.implementation
+    )

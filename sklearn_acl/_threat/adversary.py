@@ -10,10 +10,12 @@ import numpy as np
 
 from .._table import Table, extremes
 from .._validation import check_number
+from .._writing import EXACT_INTEGERS
 from .categories import Categories
 from .columns import describe, find_columns, per_column, reject
 from .expressions import quote
 from .formulas import Formula, resolve_formulas
+from .mistakes import warn_if_bounds_are_pairs, warn_if_numbers_are_levels
 from .model import COLUMN_FIELDS, ThreatModel, check_threat
 from .relations import Constraint, Relations, resolve_constraints
 
@@ -97,9 +99,10 @@ class Adversary:
         self.relations = Relations(formulas, constraints, editable)
         self.can_change = editable | self.relations.derived
         self._whole = self._whole_columns(formulas, integer)
-        self._warn_if_numbers_are_levels(
-            is_level & ~(immutable | self.categories.columns), epsilon
-        )
+        warn_if_bounds_are_pairs(threat, table)
+        if epsilon:
+            unlisted = is_level & ~(immutable | self.categories.columns)
+            warn_if_numbers_are_levels(threat, table, unlisted, self.moves_anything)
 
     @cached_property
     def moves_anything(self) -> bool:
@@ -168,18 +171,32 @@ class Adversary:
     def apply(self, rows: np.ndarray, delta: np.ndarray) -> Any:
         """Return some rows of the user's container, moved by a legal perturbation."""
         before = self.table.rows(rows)
-        cells = self._edit(before, delta)
-        cells[:, self.integer] = cells[:, self.integer].round()
-        # Adding the distance to a bound can land a rounding error beyond it.
-        cells = cells.clip(np.fmin(self._lower, before), np.fmax(self._upper, before))
-        return self.table.rebuild(rows, self._derive(before, cells), self._whole)
+        slides = self._slides(delta)
+        slides[:, self.integer] = slides[:, self.integer].round()
+        cells = before + slides
+        with np.errstate(invalid="ignore"):
+            # A small move of a large number can round to a larger move.
+            overshot = abs(cells - before) > abs(slides) + _TOLERANCE * self.budget
+            if overshot.any():
+                cells[overshot] = np.nextafter(cells[overshot], before[overshot])
+            if self._has_bounds:  # the distance to a bound can land just beyond it
+                cells = cells.clip(
+                    np.fmin(self._lower, before), np.fmax(self._upper, before)
+                )
+            cells = self.categories.switch(cells, delta)
+            if self.relations:
+                cells = self._derive(before, self.table.as_stored(before, cells))
+                cells = self._keep_constraints(before, cells)
+            is_huge = (abs(before) >= EXACT_INTEGERS) & (self.budget > 0)
+            moves = np.where(is_huge, slides, cells - before)
+        return self.table.rebuild(rows, cells, self._whole, moves)
 
     def sizes(self, rows: np.ndarray, delta: np.ndarray) -> np.ndarray:
         """Return each column's move in the units of ε, (n_rows, n_columns).
 
         A switch has its cost, which in a `one_hot` group goes to the column entered.
         """
-        moves = abs(delta[:, : self.table.n_columns]) * self.budget
+        moves = abs(self._slides(delta))
         with np.errstate(all="ignore"):
             sizes = np.where(moves, moves / self._cell_scales(self.table.rows(rows)), 0)
         return sizes + self.categories.costs_by_column(delta)
@@ -203,7 +220,9 @@ class Adversary:
             axis=1
         )
         legal &= self.categories.is_legal(self.categories.expand(before), delta)
-        after = self._derive(before, self._edit(before, delta))
+        after = self._derive(
+            before, self.categories.switch(before + self._slides(delta), delta)
+        )
         legal &= (np.isfinite(after) == np.isfinite(before)).all(axis=1)
         noise = _TOLERANCE * self.relations.magnitude(moves)
         noise += 1e-14 * self.relations.magnitude(before)
@@ -238,7 +257,8 @@ class Adversary:
         moved = self.table.rebuild(
             rows, before + self.budget, np.zeros(before.shape[1], bool)
         )
-        moves = Table(moved).rows() - before
+        with np.errstate(invalid="ignore"):
+            moves = Table(moved).rows() - before
         if (stuck := (self.budget > 0) & (np.fmax.reduce(moves) == 0)).any():
             warnings.warn(
                 f"The budget of {describe(self.table, stuck)} is below the precision "
@@ -247,11 +267,19 @@ class Adversary:
                 stacklevel=2,
             )
 
-    def _edit(self, cells: np.ndarray, delta: np.ndarray) -> np.ndarray:
-        """Return cells after the slides and switches of a perturbation."""
-        moves = delta[:, : self.table.n_columns] * self.unit[: self.table.n_columns]
-        moves[:, self.relations.derived] = 0
-        return self.categories.switch(cells + moves, delta)
+    def _slides(self, delta: np.ndarray) -> np.ndarray:
+        """Return the moves of the cells that slide, (n_rows, n_columns)."""
+        return delta[:, : self.table.n_columns] * self.budget
+
+    def _keep_constraints(self, before: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """Take back the last digits of moves that rounding has taken over a limit."""
+        adjustable = ((self.budget > 0) | self.relations.derived) & ~self._whole
+        for _ in range(len(self.relations.matrix)):
+            shortened = self.relations.shorten(before, cells, adjustable)
+            if shortened is None:
+                break
+            cells = self.table.as_stored(before, shortened)
+        return cells
 
     def _derive(self, before: np.ndarray, cells: np.ndarray) -> np.ndarray:
         related = self.relations.columns
@@ -364,19 +392,6 @@ class Adversary:
                 columns & ~slides,
                 f"The threat's {field} lists categorical {{}}, but categories have no "
                 "order. List the values to switch to in categories instead.",
-            )
-
-    def _warn_if_numbers_are_levels(self, unlisted: np.ndarray, epsilon: float) -> None:
-        """Numbers held as strings or categories stay put, which may be a surprise."""
-        if self.moves_anything:
-            named = self.threat.scale if isinstance(self.threat.scale, Mapping) else ()
-            unlisted = unlisted & find_columns(self.table, tuple(named), "scale")
-        if epsilon and unlisted.any():
-            warnings.warn(
-                f"Nothing moves in {describe(self.table, unlisted)}: strings and "
-                "categories cannot slide. Convert numbers to a numeric dtype, and "
-                "list the rest in the threat's categories or immutable.",
-                stacklevel=2,
             )
 
     def _check_integers(self, not_numeric: np.ndarray) -> None:

@@ -4,14 +4,14 @@ import warnings
 from collections.abc import Mapping
 from itertools import chain, combinations
 from math import comb
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._labels import is_missing
+from .._labels import is_missing, is_number
 from .._table import Table
 from .columns import describe, find_column, find_columns, per_column, reject
+from .mistakes import warn_if_levels_are_misspelt
 from .model import ThreatModel
 
 _MAX_PLANS = 64
@@ -82,14 +82,19 @@ class Categories:
 
     def expand(self, cells: np.ndarray) -> np.ndarray:
         """Return the coordinates of rows of cells."""
-        blocks = [
-            (cells[:, [j]] == levels) | (np.isnan(cells[:, [j]]) & np.isnan(levels))
-            for j, (levels, _) in self.appended.items()
-        ]
-        return np.hstack([cells, *blocks]) if blocks else cells
+        if not self.appended:
+            return cells
+        coordinates = np.zeros((len(cells), self.n_coordinates))
+        coordinates[:, : cells.shape[1]], rows = cells, np.arange(len(cells))
+        for column, (levels, block) in self.appended.items():
+            # The levels are sorted, with any NaN last, which is where a NaN is sought.
+            coordinates[rows, block[levels.searchsorted(cells[:, column])]] = 1
+        return coordinates
 
     def switch(self, cells: np.ndarray, delta: np.ndarray) -> np.ndarray:
-        """Write into `cells` the levels that `delta` enters in appended coordinates."""
+        """Write into `cells`, in place, the levels that `delta` enters."""
+        hot = np.flatnonzero(self.in_one_hot)
+        cells[:, hot] += delta[:, hot]
         for column, (levels, block) in self.appended.items():
             entered = delta[:, block[0] : block[-1] + 1]
             rows = np.flatnonzero(entered.max(axis=1) > 0)
@@ -182,7 +187,10 @@ class Categories:
         mask = np.arange(table.n_columns) == column
         self._claim(table, mask, "categories")
         targets = tuple(target for target in targets if not is_missing(target))
-        if column not in table.levels and not all(isinstance(t, Real) for t in targets):
+        holds_numbers = (
+            column not in table.levels and np.isfinite(table.column(column)).any()
+        )
+        if holds_numbers and not all(map(is_number, targets)):
             raise ValueError(
                 f"The threat's categories gives {targets!r} for column "
                 f"{table.describe(column)}, which holds numbers. List numbers."
@@ -196,14 +204,18 @@ class Categories:
                 stacklevel=2,
             )
             return
-        allowed = [table.code(column, target) for target in targets]
-        levels = np.unique(np.concatenate([table.column(column), allowed]))
+        allowed, present = (
+            table.encode(column, list(targets)),
+            np.unique(table.column(column)),
+        )
+        warn_if_levels_are_misspelt(table, column, allowed, present)
+        levels = np.union1d(present, allowed)
         block = self.n_coordinates + np.arange(len(levels))
         self.n_coordinates += len(levels)
         self.appended[column] = levels, block
         missing = np.array([is_missing(table.level(column, cell)) for cell in levels])
         self._groups.append(_Group(mask, block, np.isin(levels, allowed), ~missing))
-        self._targets[column] = np.array(allowed, dtype=np.float64)
+        self._targets[column] = allowed
 
     def _add_one_hot(self, table: Table, keys: tuple, immutable: np.ndarray) -> None:
         mask = find_columns(table, keys, "one_hot")

@@ -1,5 +1,6 @@
 """Find the columns, and the per-column values, that a threat's fields name."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -51,6 +52,12 @@ def find_columns(table: Table, keys: tuple | None, field: str) -> np.ndarray:
     if keys and all(isinstance(key, bool) for key in keys):
         _check_length(table, keys, field)
         return np.array(keys)
+    if keys and len(keys) == table.n_columns > len(set(keys)) and set(keys) <= {0, 1}:
+        warnings.warn(
+            f"The threat's {field} looks like a mask, but integers are positions, so "
+            f"it lists only {sorted(set(keys))}. For a mask, use True and False.",
+            stacklevel=2,
+        )
     mask = np.zeros(table.n_columns, dtype=bool)
     mask[[find_column(table, key, field) for key in keys or ()]] = True
     return mask

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
+from .._table import is_frame
 from .._validation import check_count, check_option
 from .expressions import parse_constraint, parse_formula
 
@@ -172,8 +174,12 @@ class FrozenDict(Mapping):
 
 def _freeze(value: Any) -> Any:
     """Copy a value as plain Python data that cannot change."""
+    if is_frame(value) and value.shape[0] == 1:  # such as the `std()` of a polars frame
+        (value,) = nw.from_native(value, eager_only=True).rows(named=True)
     if hasattr(value, "items"):  # a dict or a Series
         return FrozenDict({_freeze(key): _freeze(item) for key, item in value.items()})
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "mM":
+        return tuple(value) if value.ndim else value  # `tolist` may give integers
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, set | frozenset):

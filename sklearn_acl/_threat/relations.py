@@ -14,6 +14,8 @@ from .model import ThreatModel
 
 Constraint = tuple[dict[int, float], float]  # Σ weight × column ≤ limit
 
+_ROUNDING = 2.0**-51
+
 
 def resolve_constraints(threat: ThreatModel, table: Table) -> list[Constraint]:
     constraints = []
@@ -110,6 +112,29 @@ class Relations:
     def magnitude(self, cells: np.ndarray) -> np.ndarray:
         """Return the size of each constraint's terms, which sets its rounding error."""
         return np.nan_to_num(abs(cells), posinf=0) @ abs(self._weights).T
+
+    def shorten(
+        self, clean: np.ndarray, moved: np.ndarray, adjustable: np.ndarray
+    ) -> np.ndarray | None:
+        """Shorten moves of the `adjustable` columns by what rounding has added.
+
+        Return the new cells, which keep each limit in whatever order its terms are
+        summed, or None if nothing needs to change.
+        """
+        weights, moves = self.matrix[:, self.columns], (moved - clean)[:, self.columns]
+        moves = np.nan_to_num(moves) * adjustable[self.columns]
+        margin = _ROUNDING * (self.magnitude(clean) + self.magnitude(moved))
+        excess, cut = self.excess(clean, moved) + margin, np.zeros_like(moves)
+        for index in np.flatnonzero((excess > 0).any(axis=0)):
+            harms = (weights[index] * moves).clip(0)
+            total = harms.sum(axis=1, keepdims=True).clip(1e-300)
+            share = (2 * margin + excess)[:, [index]].clip(0, total) / total
+            cut = np.maximum(cut, share * (harms > 0) * (excess[:, [index]] > 0))
+        if not cut.any():
+            return None
+        old, new = clean[:, self.columns], moved[:, self.columns]
+        moved[:, self.columns] = np.where(cut < 1, new - cut * moves, old)
+        return moved
 
     def derive(
         self, clean: Any, moved: Any, library: Any = np, *, everywhere: bool = False
