@@ -132,7 +132,8 @@ class Table:
         if not columns.any():
             return found
         if sparse.issparse(self.cells):
-            found[self.cells.indices[np.floor(self.cells.data) < self.cells.data]] = True
+            values = to_dense(self.cells.data)
+            found[self.cells.indices[np.floor(values) < values]] = True
         else:
             for cells in self.batches(np.flatnonzero(columns)):
                 found[columns] |= (np.floor(cells) < cells).any(axis=0)
@@ -344,8 +345,8 @@ def _key(value: object) -> Hashable:
     try:
         hash(value)
     except TypeError:
-        return type(value), id(value)
-    return (type(value), "missing") if is_missing(value) else value
+        return "unhashable", id(value)
+    return ("missing", type(value).__name__) if is_missing(value) else value
 
 
 def _is_exact_number(value: Any) -> bool:

@@ -20,7 +20,7 @@ class Edit(NamedTuple):
     moved: np.ndarray
     integral: np.ndarray  # where an integer dtype is kept, if the new cells are whole
 
-    def columns(self, columns: int | np.ndarray) -> "Edit":
+    def columns(self, columns: int | list[int]) -> "Edit":
         return Edit(*(part[:, columns] for part in self))
 
 

@@ -179,7 +179,7 @@ def _freeze(value: Any) -> Any:
     if hasattr(value, "items"):  # a dict or a Series
         return FrozenDict({_freeze(key): _freeze(item) for key, item in value.items()})
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "mM":
-        return tuple(value) if value.ndim else value  # `tolist` may give integers
+        return tuple(value.flat) if value.ndim else value  # `tolist` may give integers
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, set | frozenset):

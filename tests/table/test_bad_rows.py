@@ -76,7 +76,10 @@ def test_bad_rows_get_a_message_that_names_the_cause(name):
 
 def test_numbers_held_as_strings_are_not_scored_as_if_they_were_safe():
     rows = frame(X).astype({"a": str})
-    with pytest.raises(ValueError, match="numbers as strings"):
+    with (
+        pytest.warns(UserWarning, match="Nothing moves in column 'a'"),
+        pytest.raises(ValueError, match="numbers as strings"),
+    ):
         certify(pipeline().fit(rows, y), rows, y, epsilon=0.25)
 
 
