@@ -32,8 +32,15 @@ class Ball(NamedTuple):
         return has_integers and self.max_moves is None
 
     def take(self, rows: Tensor) -> "Ball":
-        radius = None if self.radius is None else self.radius[rows]
-        return self._replace(low=self.low[rows], high=self.high[rows], radius=radius)
+        return self._replace(
+            low=self.low[rows],
+            high=self.high[rows],
+            # `_on_largest` gives each row its own columns.
+            grid=self.grid
+            if self.grid is None or self.grid.ndim == 1
+            else self.grid[rows],
+            radius=None if self.radius is None else self.radius[rows],
+        )
 
     def size(self, delta: Tensor) -> Tensor:
         """Return ‖δ / radius‖, (n_rows, 1)."""
@@ -93,23 +100,12 @@ class Ball(NamedTuple):
         if self._is_sparse:
             return self._on_largest(position, Ball.round)
         position, error = position.clamp(self.low, self.high), rounding_error(position)
-        # Equal moves would all round up at once, so each has its own threshold.
-        ties = torch.linspace(1.01, 0.99, position.shape[1]).to(position)
-        tilted = torch.where(self.grid > 0, position * ties, position)
-
-        def stretched(log_factor: Tensor) -> Tensor:
-            return self._nearest((tilted * log_factor.exp()).clamp(self.low, self.high))
-
-        size, nearest = self.size(position), self._nearest(position)
-        log_factor, _ = _bisect(
-            lambda log_factor: self.size(stretched(log_factor)) <= 1 + error,
-            torch.full_like(size, -1),
-            torch.full_like(size, 5),
-            _ROUNDING_BISECTIONS,
-        )
-        is_settled = (size < 0.99) | (self.size(nearest - position) <= error)
-        is_settled &= self.size(nearest) <= 1 + error
-        return torch.where(is_settled, nearest, stretched(log_factor))
+        delta = self._nearest(position)
+        is_near = (self.size(position) < 0.99) | (self.size(delta - position) <= error)
+        rows = (~is_near | (self.size(delta) > 1 + error))[:, 0].nonzero().ravel()
+        if len(rows):
+            delta[rows] = self.take(rows)._apportion(position[rows])
+        return delta
 
     def maximize(self, weights: Tensor) -> Tensor:
         """Return a point with a large `weights` · δ: the largest unless a knapsack."""
@@ -186,6 +182,24 @@ class Ball(NamedTuple):
         """Call one of the norm's methods, in coordinates where the radius is 1."""
         found = method(vector, self.low / self._radius, self.high / self._radius)
         return (found * self._radius).clamp(self.low, self.high)
+
+    def _apportion(self, position: Tensor) -> Tensor:
+        assert self.grid is not None
+        # Equal moves would all round up at once, so each has its own threshold.
+        ties = torch.linspace(1.01, 0.99, position.shape[1], device=position.device)
+        tilted = torch.where(self.grid > 0, position * ties, position)
+        limit, ones = 1 + rounding_error(position), torch.ones_like(position[:, :1])
+
+        def stretched(log_factor: Tensor) -> Tensor:
+            return self._nearest((tilted * log_factor.exp()).clamp(self.low, self.high))
+
+        log_factor, _ = _bisect(
+            lambda log_factor: self.size(stretched(log_factor)) <= limit,
+            -ones,
+            5 * ones,
+            _ROUNDING_BISECTIONS,
+        )
+        return stretched(log_factor)
 
     def _top_up(self, delta: Tensor, weights: Tensor) -> Tensor:
         """Spend what rounding has left, each time on the coordinate that gains most."""
