@@ -1,10 +1,14 @@
 """Fit the encoder's preprocessor, and check what comes out of it."""
 
+from inspect import signature
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.feature_selection import SelectorMixin, VarianceThreshold
+from sklearn.frozen import FrozenEstimator
+from sklearn.preprocessing import TargetEncoder
 from sklearn.utils import check_array
 
 from .._table import Table, take_rows
@@ -16,20 +20,40 @@ _REAL = [np.dtype(order + code) for code in "dfeg?bhiqBHIQ" for order in "=<>"]
 NUMERIC_ROWS: dict[str, Any] = {"accept_sparse": "csr", "dtype": _REAL}
 
 
-def fit_preprocessor(preprocessor: Any, table: Table, supervision: Supervision) -> Any:
+def fit_preprocessor(
+    preprocessor: Any, table: Table, supervision: Supervision
+) -> tuple[Any, sparse.csr_array | None]:
     """Fit a clone on every row or, if one of its steps needs y, on those with one.
 
     It gets a copy, since a step with copy=False writes to its input.
+
+    Returns
+    -------
+    preprocessor : fitted transformer
+    shifts : sparse matrix of shape (n_rows, n_features), or None
+        What to add to its `transform` of these rows in training. A TargetEncoder has
+        averaged each row's own label into that, which a network would learn to read,
+        whereas its `fit_transform` leaves the label out.
     """
     if not hasattr(preprocessor, "transform"):
         raise ValueError(f"preprocessor must be a transformer; got {preprocessor!r}.")
-    preprocessor = clone(preprocessor)
-    if supervision.labeled.all():
-        return preprocessor.fit(take_rows(table.X), supervision.y)
-    if supervision.labeled.any() and _needs_labels(preprocessor):
-        rows = np.flatnonzero(supervision.labeled)
-        return preprocessor.fit(take_rows(table.X, rows), supervision.y)
-    return preprocessor.fit(take_rows(table.X))
+    preprocessor, labeled = clone(preprocessor), supervision.labeled
+    parts, rows = _parts(preprocessor), np.flatnonzero(labeled)
+    if not (labeled.all() or (labeled.any() and any(map(_reads_labels, parts)))):
+        if needy := [type(step).__name__ for step in parts if _requires_y(step)]:
+            raise ValueError(
+                f"The preprocessor's {needy[0]} needs labels, but no row has one. "
+                "Pass y, or take that step out."
+            )
+        return preprocessor.fit(take_rows(table.X)), None
+    X = take_rows(table.X, rows)
+    is_resampled = any(hasattr(step, "fit_resample") for step in parts)
+    if is_resampled or not any(isinstance(step, TargetEncoder) for step in parts):
+        return preprocessor.fit(X, supervision.y), None
+    held_out = check_features(preprocessor.fit_transform(X, supervision.y))
+    plain = check_features(preprocessor.transform(take_rows(table.X, rows)))
+    to_all_rows = sparse.eye_array(table.n_rows, format="csr")[:, rows]
+    return preprocessor, to_all_rows @ sparse.csr_array(held_out - plain)
 
 
 def check_features(features: Any, min_rows: int = 1) -> Any:
@@ -41,9 +65,19 @@ def check_features(features: Any, min_rows: int = 1) -> Any:
     )
 
 
-def _needs_labels(preprocessor: Any) -> bool:
-    """Of the steps that have a gradient, only feature selectors do."""
-    return any(
-        isinstance(step, SelectorMixin) and not isinstance(step, VarianceThreshold)
-        for step in (preprocessor, *preprocessor.get_params().values())
-    )
+def _parts(preprocessor: Any) -> list[Any]:
+    """List a preprocessor and the steps inside it."""
+    nested = preprocessor.get_params().values()
+    return [step for step in (preprocessor, *nested) if hasattr(step, "fit")]
+
+
+def _requires_y(step: Any) -> bool:
+    y = signature(step.fit).parameters.get("y")
+    is_fitted_already = isinstance(step, FrozenEstimator)
+    return y is not None and y.default is y.empty and not is_fitted_already
+
+
+def _reads_labels(step: Any) -> bool:
+    if isinstance(step, SelectorMixin):  # whose y=None is often in name only
+        return not isinstance(step, VarianceThreshold)
+    return _requires_y(step)

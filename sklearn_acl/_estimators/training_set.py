@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
-from .._table import Table, has_categories, take_rows
+from .._table import Table, extremes, has_categories, take_rows
 from .._threat import Adversary
 from .._training import Inputs, Labels, Recipe, spread
+from .._translate import check_not_raw_text
 from .._validation import check_number
 from .preprocessing import NUMERIC_ROWS, check_features, fit_preprocessor
 from .supervision import Supervision, is_continuous
@@ -31,6 +33,7 @@ class TrainingSet:
     adversary: Adversary
     preprocessor: Any  # fitted, or None
     features: Any  # its output, dense or sparse
+    shifts: sparse.csr_array | None  # what `features` adds to that, to leak no label
     all_classes: np.ndarray  # those of weightless rows too, which the threat may name
 
     @classmethod
@@ -43,20 +46,26 @@ class TrainingSet:
         supervision = Supervision.read(
             y, sample_weight, table.n_rows, encoder.unlabeled
         )
-        all_classes, preprocessor = supervision.classes, None
+        all_classes, preprocessor, shifts = supervision.classes, None, None
         if encoder.preprocessor is not None:  # it must know every row's categories
-            preprocessor = fit_preprocessor(encoder.preprocessor, table, supervision)
+            preprocessor, shifts = fit_preprocessor(
+                encoder.preprocessor, table, supervision
+            )
         if supervision.weights is not None and not supervision.weights.all():
             if np.count_nonzero(supervision.weights) < 2:
                 raise ValueError(
                     "Only 1 sample has a sample_weight above zero, and 2 are needed."
                 )
-            X = take_rows(X, np.flatnonzero(supervision.weights))
+            kept = np.flatnonzero(supervision.weights)
+            X, shifts = take_rows(X, kept), None if shifts is None else shifts[kept]
             table = read_table(encoder, X)
             supervision = supervision.without_weightless_rows()
         features = _features(preprocessor, table)
+        features = features if shifts is None else features + shifts
         adversary = _adversary(encoder, table)
-        return cls(X, supervision, adversary, preprocessor, features, all_classes)
+        return cls(
+            X, supervision, adversary, preprocessor, features, shifts, all_classes
+        )
 
     def prepare(
         self, recipe: Recipe, class_weight: Any
@@ -65,7 +74,9 @@ class TrainingSet:
         known, (n_rows, n_features) = self.supervision, self.features.shape
         recipe = recipe.resolve(self.adversary, n_features, len(known.classes))
         recipe.check_size(n_rows, n_features)
-        inputs = Inputs(self.adversary, self.preprocessor, self.features, recipe)
+        inputs = Inputs(
+            self.adversary, self.preprocessor, self.features, recipe, self.shifts
+        )
         attacked = np.ones(0, dtype=bool)
         if len(known.classes):
             attacked = self.adversary.controls(self.all_classes)
@@ -77,6 +88,7 @@ class TrainingSet:
 
 def read_table(encoder: BaseEstimator, X: Any) -> Table:
     if encoder.preprocessor is not None:
+        check_not_raw_text(encoder.preprocessor, X, is_preprocessor=True)
         return Table(X)
     try:
         rows = check_array(
@@ -99,7 +111,10 @@ def _features(preprocessor: Any, table: Table) -> Any:
 
 def _adversary(encoder: BaseEstimator, table: Table) -> Adversary:
     if isinstance(encoder.epsilon, str) and encoder.epsilon == "auto":
-        deviations = spread(table.cells)[1]
+        cells = table.cells
+        if np.isinf(extremes(cells)).any():  # which a preprocessor may drop or clip
+            cells = np.where(np.isinf(table.rows()), np.nan, table.rows())
+        deviations = spread(cells)[1]
         adversary = Adversary(encoder.threat, table, _AUTO_EPSILON, deviations)
     else:
         check_number(encoder.epsilon, 'epsilon, unless "auto",')

@@ -337,6 +337,7 @@ class LocalNetwork:
     secants: dict[int, Tensor] = field(default_factory=dict)
     # (2, n_rows, n_coordinates): the range of δ that a called step is explored over.
     box: Tensor | None = None
+    offset: Tensor | None = None  # (n_rows, n_outputs), added last
 
     @classmethod
     def around(
@@ -374,12 +375,15 @@ class LocalNetwork:
                 x = layer(x, self.box - delta.detach())
             else:
                 x = layer(x.to(layer.bias.dtype) if isinstance(layer, Affine) else x)
-        return x
+        return x if self.offset is None else x + self.offset
 
     def take(self, rows: Tensor) -> "LocalNetwork":
         secants = {position: slope[rows] for position, slope in self.secants.items()}
         box = None if self.box is None else self.box[:, rows]
-        return replace(self, base=self.base[rows], secants=secants, box=box)
+        offset = None if self.offset is None else self.offset[rows]
+        return replace(
+            self, base=self.base[rows], secants=secants, box=box, offset=offset
+        )
 
     def within(self, low: Tensor, high: Tensor) -> "LocalNetwork":
         """Tell the called steps, if there are any, the box that δ stays in."""

@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator
+from torch import Tensor
 
-from .._table import Table
+from .._table import Table, take_rows
 from .._threat import Adversary
 from .._translate import Network, refuse, steps_of
 from .network import LocalNetwork
@@ -38,8 +39,14 @@ def check_network(
     with np.errstate(invalid="ignore"):  # an infinite cell stays where it is
         moves = Table(moved).rows()[:, slides] - coordinates[:, slides]
     delta.numpy()[:, slides] = np.nan_to_num(moves) / adversary.unit[slides]
-    ours = LocalNetwork.around(network, coordinates, adversary.unit)(delta)
-    if not is_right(moved, ours.numpy()):
+    local = LocalNetwork.around(network, coordinates, adversary.unit)
+    agrees = is_right(moved, local(delta).numpy())
+    if not agrees and any(
+        isinstance(getattr(m, "blur", 0), Tensor) for m in local.layers
+    ):
+        # A move may have ended on a jump, where rounding picks the side.
+        agrees = is_right(take_rows(adversary.table.X, rows), network(coordinates))
+    if not agrees:
         names = ", ".join(type(step).__name__ for step in steps_of(estimator))
         hint = (
             "If X holds numbers as strings, dates or narrow floats, first convert them "

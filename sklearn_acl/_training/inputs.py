@@ -1,5 +1,6 @@
 """The training rows as the backbone sees them, clean or perturbed."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,14 +29,21 @@ class Inputs:
     features : ndarray or sparse matrix
         The preprocessor's output on those rows.
     recipe : Recipe
+    shifts : sparse matrix or None
+        How far `features` is from the preprocessor's `transform`, attacked or not.
     """
 
     def __init__(
-        self, adversary: Adversary, preprocessor: Any, features: Any, recipe: Recipe
+        self,
+        adversary: Adversary,
+        preprocessor: Any,
+        features: Any,
+        recipe: Recipe,
+        shifts: sparse.csr_array | None = None,
     ) -> None:
         self.adversary, self.preprocessor = adversary, preprocessor
         self.n_rows, self.n_features = features.shape
-        self.features = features
+        self.features, self._shifts = features, shifts
         try:
             columns = lower(preprocessor, Columns.raw(adversary))
         except UnsupportedError as error:
@@ -104,6 +112,11 @@ class Inputs:
         region = Region.around(adversary, coordinates, attacked, torch.float32, device)
         if not self._front.is_linear:  # a flat step would stop the attack
             features = features.with_secants(*region.hull())
+        if self._shifts is not None:
+            offset = torch.tensor(
+                self._shifts[rows].toarray() / self.scale, device=device
+            )
+            features = replace(features, offset=offset.float())
         return features, region
 
     def standardize(self, features: Any) -> np.ndarray:

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from scipy import sparse
 
+from .._exceptions import UnsupportedError
 from .._memory import batches
 from .._table import take_rows, to_dense
 from .columns import Columns, Path
@@ -19,6 +20,16 @@ from .layers import Called
 _ASSUMED_WIDTH = 256  # of a row inside a step
 # Summing in another order, in float32, changes a result by about this share.
 _ROUNDING = 1e-4
+# Each costs several calls per row and gradient.
+_MAX_COLUMNS_ONE_BY_ONE = 500
+
+
+class CannotCallError(UnsupportedError):
+    """The last resort has failed, so no step around this one need try it again."""
+
+
+def _refuse(step: Any, reason: str) -> NoReturn:
+    refuse(step, reason, CannotCallError)
 
 
 def tabulate(step: Any, columns: Columns, path: Path) -> Columns:
@@ -36,7 +47,7 @@ def tabulate(step: Any, columns: Columns, path: Path) -> Columns:
     rows = table.sample(64)
     _check_row_wise(step, path, take_rows(table.X, rows), values[rows])
     if not _close(values[circuit.find_rows.of_table], values):
-        refuse(step, "it gives different output for rows that hold the same values")
+        _refuse(step, "it gives different output for rows that hold the same values")
     forms = circuit.tabulate(values, np.flatnonzero(columns.raw_columns()))
     is_numeric = np.all([part.is_numeric for part in parts], axis=0)
     outputs = Columns.with_missing(circuit, forms)
@@ -48,13 +59,15 @@ def tabulate(step: Any, columns: Columns, path: Path) -> Columns:
     )
 
 
-def call(step: Any, columns: Columns, path: Path) -> Columns:
+def call(step: Any, columns: Columns, path: Path, why: str) -> Columns:
     """Stand in for a step that works row by row, by calling it on the edited rows.
 
     A column that it only hands on keeps its forms, so later steps can still be read.
+    `why` says why the step itself cannot.
     """
     assert columns.path is not None
     circuit, adversary = columns.circuit, columns.circuit.adversary
+    circuit.unproven.append(f"{type(step).__name__} is called and not read, as {why}")
     edits = Edits.draw(adversary)
     with _on_edited_rows(step):
         X = edits.container()
@@ -68,6 +81,8 @@ def call(step: Any, columns: Columns, path: Path) -> Columns:
         read = np.flatnonzero(columns.raw_columns() & adversary.can_change)
         with _on_edited_rows(step):
             callee = Differences(type(step).__name__, path, edits, read, new)
+        if (count := callee.n_tried_one_by_one) > _MAX_COLUMNS_ONE_BY_ONE:
+            _refuse(step, f"{why}, and it mixes too many columns ({count}) to try each")
         positions = np.arange(adversary.table.n_rows, dtype=np.float64)[:, None]
         row = circuit.tabulate(
             sparse.csr_array(positions), np.flatnonzero(columns.raw_columns())
@@ -104,7 +119,7 @@ def _on_edited_rows(step: Any) -> Iterator[None]:
         with np.errstate(all="ignore"):
             yield
     except Exception as error:
-        refuse(
+        _refuse(
             step,
             f"it fails on edited rows, with {type(error).__name__}: {error}. If they "
             "are not valid, give the threat bounds or integer columns",
@@ -137,8 +152,8 @@ def _check_row_wise(step: Any, path: Path, X: Any, whole: sparse.csr_array) -> N
             _refuse_batch_effects(step)
 
 
-def _refuse_batch_effects(step: Any) -> None:
-    refuse(
+def _refuse_batch_effects(step: Any) -> NoReturn:
+    _refuse(
         step,
         "it does not work row by row, since its output for a row is random or depends "
         "on the other rows. Learn statistics, such as a mean, in a step's fit",

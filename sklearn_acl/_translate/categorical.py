@@ -67,7 +67,7 @@ def _filled_cells(imputer: SimpleImputer, columns: Columns) -> tuple[Forms, np.n
 def _category_encoder(encoder: Encoder, columns: Columns) -> Columns:
     """Tabulate the encoder: a reference row's output, plus a jump for each level."""
     circuit, reference = columns.circuit, _reference_row(encoder, columns)
-    registers, positions, levels = [0], [], []
+    registers, positions, levels = [0], list[int](), list[object]()
     for position, known in enumerate(encoder.categories_):
         by_flag = _levels(encoder, columns, position, list(known))
         registers += by_flag
@@ -77,7 +77,7 @@ def _category_encoder(encoder: Encoder, columns: Columns) -> Columns:
         encoder = deepcopy(encoder).set_output(transform="default")
         encoder.sparse_output = True
     tables = [start := _encode(encoder, reference[None])]
-    cells = np.fromiter(levels, dtype=object)
+    cells = np.fromiter(levels, dtype=np.object_)
     for part in slices(len(levels), len(reference)):
         n_rows = len(cells[part])
         rows = np.tile(reference, (n_rows, 1))

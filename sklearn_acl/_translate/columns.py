@@ -231,7 +231,7 @@ class Columns:
     def _numbers(self) -> Forms:
         if not self.is_numeric.all():
             raise UnsupportedError(
-                "Cannot take a gradient through a numeric step that reads text, dates "
+                "Cannot take a gradient through a numeric step: it reads text, dates "
                 "or other objects.",
                 "Convert those columns to numbers, or pass attack=QueryAttack().",
             )

@@ -59,6 +59,10 @@ class Differences:
         self._is_whole = adversary.integer | adversary.categories.in_one_hot
         self._study(edits)
 
+    @property
+    def n_tried_one_by_one(self) -> int:
+        return len(self._searched) if self._owners is None else 0
+
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """Map a row's position and coordinates, (n_rows, 1 + n_inputs), to outputs."""
         return self._evaluate(*self._decode(x))

@@ -38,8 +38,19 @@ _OUTPUT_METHODS = (
     "decision_function",
 )
 # Overriding these changes what a step learns or how it is shown, not what it computes.
-_HARMLESS = ("fit", "_fit", "partial_fit", "score", "inverse_", "set_", "get_params")
-_HARMLESS += ("get_feature_names_out", "get_metadata_routing", "_repr", "_sk_visual")
+_HARMLESS_PREFIXES = (
+    "__",
+    "fit",
+    "_fit",
+    "partial_fit",
+    "inverse_",
+    "score",
+    "set_",
+    "get_params",
+    "get_feature_names_out",
+    "get_metadata_routing",
+    "_repr",
+)
 
 
 @singledispatch
@@ -97,8 +108,10 @@ def translate(step: Any, columns: Columns) -> Columns:
     refuse(step, "it has no known gradient")
 
 
-def refuse(step: object, reason: str) -> NoReturn:
-    raise UnsupportedError(
+def refuse(
+    step: object, reason: str, error: type[UnsupportedError] = UnsupportedError
+) -> NoReturn:
+    raise error(
         f"Cannot take a gradient through {type(step).__name__}: {reason}.",
         "Replace that step, or pass attack=QueryAttack(), which needs no gradient.",
     )
@@ -150,7 +163,7 @@ def _bears_on_output(known: type, name: str) -> bool:
     return (
         hasattr(method, "__get__")
         and not getattr(method, "__isabstractmethod__", False)
-        and not name.startswith(("__", *_HARMLESS))
+        and not name.startswith(_HARMLESS_PREFIXES)
     )
 
 

@@ -89,7 +89,8 @@ class Edits:
         lower, upper = adversary.bounds
         versions = versions.clip(np.fmin(lower, cells), np.fmax(upper, cells))
         # Levels and derived columns have no range, so they take other rows' values.
-        for column in np.flatnonzero(adversary.can_change & (adversary.budget == 0)):
+        has_no_range = adversary.can_change & (adversary.budget == 0)
+        for column in np.flatnonzero(has_no_range).tolist():
             values = cells[:, column]
             if column in adversary.categories.appended:
                 values = adversary.categories.appended[column][0]

@@ -6,7 +6,7 @@ from typing import Any
 
 from .._exceptions import UnsupportedError
 from .._table import to_dense
-from .calling import agrees_on_edited_rows, call, tabulate
+from .calling import CannotCallError, agrees_on_edited_rows, call, tabulate
 from .columns import Columns, Path
 from .dispatch import (
     agree,
@@ -73,21 +73,17 @@ def _read_for_any_rows(transformer: Any, columns: Columns) -> Columns:
 
 
 def _read_or_call(transformer: Any, columns: Columns, path: Path) -> Columns:
-    unproven = columns.circuit.unproven
     try:
         outputs = _read(transformer, columns)
+    except CannotCallError:
+        raise
+    except UnsupportedError as refusal:
+        why = refusal.problem.removesuffix(".").split(": ", 1)[-1]
+    else:
         if not doubts(transformer) or agrees_on_edited_rows(outputs, path):
             return outputs
-    except UnsupportedError as refusal:
-        if unwrap(transformer) is not None and not doubts(transformer):
-            raise  # one of its steps could not even be called
-        unproven.append(_why_called(transformer, refusal))
-    return call(transformer, columns, path)
-
-
-def _why_called(transformer: Any, refusal: UnsupportedError) -> str:
-    reason = refusal.problem.removesuffix(".").split(": ", 1)[-1]
-    return f"{type(transformer).__name__} can be called but not read ({reason})"
+        why = "its output differs from that of the class it derives from"
+    return call(transformer, columns, path, why)
 
 
 def _as_constant(transformer: Any, columns: Columns, path: Path) -> Columns:

@@ -17,10 +17,12 @@ from sklearn.preprocessing import (
 from .._table import take_rows, to_dense
 from .columns import Columns
 from .dispatch import call_quietly, refuse, translate
+from .edits import Output
 from .maps import Activation, Clip, Composed, PiecewiseLinear, Power, safe_input
 
 # With normal output, QuantileTransformer sends all that is this near an end to it.
 _NEAR_AN_END = 1e-7
+_MAX_ROWS_SEEN = 10_000
 _EPS = np.finfo(np.float64).eps
 
 
@@ -60,7 +62,7 @@ def _function(step: FunctionTransformer, columns: Columns) -> Columns:
         return columns
     if step.func is np.clip and set(options) <= {"a_min", "a_max", "min", "max"}:
         ends = [options.get(f"a_{end}", options.get(end)) for end in ("min", "max")]
-        if all(np.ndim(end) == 0 for end in ends):
+        if all(end is None or np.isscalar(end) for end in ends):
             return clip(columns, *ends)
     for function, translation in _FUNCTIONS:
         if step.func is function and not options:
@@ -95,27 +97,28 @@ class _Curve(NamedTuple):
 
 
 class _Inputs(NamedTuple):
-    """How a step receives its columns."""
+    """What a step receives, on a sample of the table's rows."""
 
+    cells: np.ndarray  # (width, n_rows), each column's sorted
     dtype: type[np.floating]
     is_sparse: bool
 
     @classmethod
     def of(cls, columns: Columns) -> "_Inputs":
         if columns.path is None:
-            return cls(np.float64, is_sparse=False)
-        X = columns.path(take_rows(columns.circuit.adversary.table.X, slice(1)))
-        dtype = X.dtype if sparse.issparse(X) else np.asarray(X).dtype
-        return cls(
-            np.float32 if dtype == np.float32 else np.float64, sparse.issparse(X)
-        )
+            return cls(np.zeros((len(columns), 0)), np.float64, is_sparse=False)
+        table = columns.circuit.adversary.table
+        X = columns.path(take_rows(table.X, table.sample(_MAX_ROWS_SEEN)))
+        is_narrow = (X if sparse.issparse(X) else np.asarray(X)).dtype == np.float32
+        cells = np.sort(to_dense(Output.read(X).cells).T)
+        return cls(cells, np.float32 if is_narrow else np.float64, sparse.issparse(X))
 
 
 @translate.register(Binarizer)
 def _binarizer(step: Binarizer, columns: Columns) -> Columns:
-    dtype = _Inputs.of(columns).dtype
-    curve = _Curve(*np.array([[dtype(step.threshold)], [0], [0], [1]], dtype=float))
-    return columns.monotone(_with_jumps([curve] * len(columns), columns, dtype))
+    inputs = _Inputs.of(columns)
+    curve = _Curve(*np.array([[inputs.dtype(step.threshold), 0, 0, 1]], float).T)
+    return columns.monotone(_with_jumps([curve] * len(columns), columns, inputs))
 
 
 @translate.register(KBinsDiscretizer)
@@ -130,13 +133,15 @@ def _bins(step: KBinsDiscretizer, columns: Columns) -> Columns:
             inner.searchsorted(knots, side) * 1.0 for side in ("left", "right")
         )
         curves.append(_Curve(knots, below, at, at))
-    dtype = np.float32 if step.dtype == np.float32 else _Inputs.of(columns).dtype
-    return columns.monotone(_with_jumps(curves, columns, dtype))
+    inputs = _Inputs.of(columns)
+    if step.dtype == np.float32:
+        inputs = _Inputs(inputs.cells.astype(np.float32), np.float32, is_sparse=False)
+    return columns.monotone(_with_jumps(curves, columns, inputs))
 
 
 @translate.register(QuantileTransformer)
 def _quantiles(step: QuantileTransformer, columns: Columns) -> Columns:
-    dtype, is_sparse = _Inputs.of(columns)
+    cells, dtype, is_sparse = _Inputs.of(columns)
     is_normal = step.output_distribution == "normal"
     quantiles = np.maximum.accumulate(np.nan_to_num(step.quantiles_)).astype(np.float64)
     if is_sparse and (is_normal or (quantiles[0] < 0).any()):
@@ -146,7 +151,7 @@ def _quantiles(step: QuantileTransformer, columns: Columns) -> Columns:
         dtype = np.float32  # earlier steps computed them so, when it was fitted
     curves = [_ranks(column, step.references_) for column in quantiles.T]
     curves = [_cut_ends(c, dtype) if is_normal else _pin_ends(c) for c in curves]
-    ranks = _with_jumps(curves, columns, dtype)
+    ranks = _with_jumps(curves, columns, _Inputs(cells, dtype, is_sparse))
     return columns.monotone(
         Composed(ranks, Activation("probit")) if is_normal else ranks
     )
@@ -187,22 +192,29 @@ def _cut_ends(curve: _Curve, dtype: type[np.floating]) -> _Curve:
 
 
 def _with_jumps(
-    curves: list[_Curve], columns: Columns, dtype: type[np.floating]
+    curves: list[_Curve], columns: Columns, inputs: _Inputs
 ) -> PiecewiseLinear:
     """Join the knots of each column by lines.
 
     Tied cells sit exactly on a jump, and a network reaches them by other arithmetic
     than the steps do. So the value at a jump holds within a rounding error of it.
+    If the cells there are all just to one side, as 0.3 is of 3 * 0.1, it is theirs.
     """
-    eps, reach = float(np.finfo(dtype).eps), columns.reach()
+    eps, reach = float(np.finfo(inputs.dtype).eps), columns.reach()
     offsets = np.abs(columns.values[:, [0]].toarray().ravel())
     lines, blur = [], np.zeros(len(curves))
     for j, (knots, below, at, above) in enumerate(curves):
         is_jump, size = above > below, np.abs(knots) + offsets[j]
         error = 8 * ((_EPS if columns.origins[j] else eps) * size + _EPS * reach[j])
-        spacing = np.diff(knots, prepend=-np.inf, append=np.inf)
-        error = np.minimum(error, np.minimum(spacing[:-1], spacing[1:]) / 4) * is_jump
-        start, end = knots - error, np.nextafter(knots + error + 1e-300, np.inf)
+        room = np.diff(knots, prepend=-np.inf, append=np.inf) / 4
+        start = knots - np.minimum(error, room[:-1]) * is_jump
+        end = np.nextafter(knots + np.minimum(error, room[1:]) + 1e-300, np.inf)
+        first, last = inputs.cells[j].searchsorted([start, end])
+        left, right = (
+            inputs.cells[j].searchsorted(knots, s) for s in ("left", "right")
+        )
+        at = np.where((first < left) & (left == last), below, at)
+        at = np.where((first == right) & (right < last), above, at)
         x = np.column_stack([start, start, end, end])
         y = np.column_stack([below, at, at, above])
         kept = is_jump[:, None] | (np.arange(4) == 0)

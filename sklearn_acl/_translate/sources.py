@@ -39,7 +39,8 @@ def has_one_direction(circuit: Circuit, forms: Forms, slides: np.ndarray) -> np.
     for layer, inputs, outputs, _ in circuit.stages:
         found = trend_of(inputs)
         trend[outputs] = found if isinstance(layer, Monotone) else found.any()
-    return ~trend_of(forms).all(axis=1)
+    rises, falls = trend_of(forms).T
+    return ~(rises & falls)
 
 
 def _pattern(circuit: Circuit, forms: Forms) -> Forms:

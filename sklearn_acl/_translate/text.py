@@ -12,7 +12,9 @@ from sklearn.feature_extraction.text import (
 from .dispatch import steps_of
 
 
-def check_not_raw_text(estimator: Any, X: Any) -> None:
+def check_not_raw_text(
+    estimator: Any, X: Any, *, is_preprocessor: bool = False
+) -> None:
     """Refuse a list of documents, since a threat speaks of the columns of a table."""
     if isinstance(X, list | tuple):
         is_text = bool(X) and isinstance(X[0], str | bytes)
@@ -36,9 +38,14 @@ def check_not_raw_text(estimator: Any, X: Any) -> None:
     outer = [step for _, step in getattr(estimator, "steps", ())]
     holds_it = [any(step is vectorizer for step in steps_of(part)) for part in outer]
     split = 1 + holds_it.index(True) if any(holds_it) else 1
+    if is_preprocessor:
+        how = "put the vectorizer before the encoder, and only the rest in preprocessor"
+    else:
+        how = (
+            f"pass pipeline[{split}:] as the model and "
+            f"pipeline[:{split}].transform(texts) as X"
+        )
     raise ValueError(
-        f"X is raw text, but a threat edits word counts. {remedy}: pass "
-        f"pipeline[{split}:] as the model and pipeline[:{split}].transform(texts) as "
-        "X. For added words, use ThreatModel(norm=1) with every column in integer and "
-        "increase_only."
+        f"X is raw text, but a threat edits word counts. {remedy}: {how}. For added "
+        "words, use ThreatModel(norm=1) with every column in integer and increase_only."
     )

@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import recall_score
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, QuantileTransformer
+from sklearn.preprocessing import FunctionTransformer
 from skorch.callbacks import Callback, EarlyStopping
 
 from sklearn_acl import (
@@ -270,7 +270,7 @@ def test_a_bad_parameter_is_named(params):
         ({"positives": "labels"}, X, None, "needs labels"),
         ({"threat": ThreatModel(bounds=(0, 1))}, X, y, "breaks the threat's bounds"),
         ({"threat": ThreatModel(bounds=(0, 1))}, sparse.csr_array(X), y, "bounds"),
-        ({"preprocessor": QuantileTransformer(n_quantiles=5)}, X, y, "Quantile"),
+        ({"preprocessor": FunctionTransformer(np.flip)}, X, y, "row by row"),
         ({"learning_rate": 1e30, "loss": "logistic"}, X, y, "diverged.*learning_rate"),
     ],
 )

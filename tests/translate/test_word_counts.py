@@ -17,7 +17,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Binarizer, Normalizer
 
 from sklearn_acl import ThreatModel, adversarial_examples, certify, to_torch
-from sklearn_acl._translate import check_not_raw_text
 
 from ..helpers import small_encoder
 
@@ -108,4 +107,6 @@ def test_raw_text_is_told_where_to_split(steps, advice, container):
     texts, y = container(["win a prize", "see you soon"] * 3), [1, 0] * 3
     model = make_pipeline(*steps, LogisticRegression()).fit(texts, y)
     with pytest.raises(ValueError, match=advice):
-        check_not_raw_text(model, texts)
+        adversarial_examples(model, texts, y, epsilon=1)
+    with pytest.raises(ValueError, match="vectorizer before the encoder"):
+        small_encoder(preprocessor=model[:-1]).fit(texts, y)
