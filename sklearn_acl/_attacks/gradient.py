@@ -9,18 +9,23 @@ from .._validation import check_count, check_verbose
 class GradientAttack:
     """Attack a model through its gradient, or in closed form where there is one.
 
-    It ascends the logit margin with a step that adapts to each row: from the clean
-    row, towards the nearest rival classes, and from random starts, most of them spent
-    on the rows that only just held. It then tries the category switches in turn, and
-    refines the best point that it met. For a linear Pipeline, accuracy and binary AUC
-    are the exact worst case, whatever the settings.
+    It runs projected gradient descent (PGD) on the logit margin: from the clean row,
+    towards the nearest rival classes, and from other starts, most of them spent on the
+    rows that only just held. Secants stand in for the gradient where a step is flat.
+    Under ℓ1 and ℓ2 it also starts from the best edits of one, two and a few columns.
+    It then tries the category switches, and refines the best point that it met.
+
+    For a linear Pipeline, accuracy and binary AUC are the exact worst case whatever the
+    settings, if the threat has a closed form. Where the encoder comes before a head
+    with no gradient, the head's answers choose the way that the embedding is taken.
 
     Parameters
     ----------
     n_steps : int, default=8
         Gradient steps in each run.
     n_restarts : int, default=2
-        Runs from a random start, beside the one from the clean row.
+        Runs from other starts than the clean row. Under ℓ1 and ℓ2, the number of
+        sparse starts grows with it too; 0 turns them off.
     n_targets : int, default=3
         With three classes or more, how many rival classes get a run of their own.
     random_state : int, default=0

@@ -11,15 +11,16 @@ class QueryAttack:
 
     Each query redraws some of a row's cells, mostly to the ends of their range, and
     keeps the result if the model does no better on it. The share that is redrawn
-    shrinks from all the cells to about one.
+    shrinks from all the cells to about one. Under ℓ1 and ℓ2 it first spends the whole
+    budget on each column in turn, and later shifts it between columns.
 
     With the same effort it is weaker than `GradientAttack`, the more so the wider the
-    table, and it is never chosen for you.
+    table, so it is no model's default.
 
     Parameters
     ----------
     n_queries : int, default=500
-        Calls to the model per row.
+        Edits that the model scores per row. One call to it may carry several.
     random_state : int, default=0
         The seed of the search.
     verbose : int, default=0

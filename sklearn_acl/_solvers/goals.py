@@ -7,6 +7,17 @@ import torch
 from torch import Tensor
 
 
+def check_scores(scores: Tensor) -> Tensor:
+    """Raise on NaN, which loses every comparison and would leave its row unattacked."""
+    if scores.isnan().any():
+        raise ValueError(
+            "The model's score is NaN on some rows, clean or attacked, so they cannot "
+            "be attacked. Replace infinite or huge cells of X, and give the threat "
+            "bounds that keep each column where the model's steps are defined."
+        )
+    return scores
+
+
 def _pick(scores: Tensor, classes: Tensor) -> Tensor:
     return scores.gather(1, classes[:, None]).squeeze(1)
 

@@ -2,185 +2,232 @@
 
 import math
 import warnings
-from dataclasses import dataclass, replace
-from itertools import combinations, islice
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import islice
 
 import torch
 from torch import Tensor
 
 from .._attacks import GradientAttack
-from .goals import Goal, Misclassify
+from . import sparse_starts
+from .goals import Goal, Misclassify, check_scores
+from .knapsack import knapsack_starts
 from .network import LocalNetwork
-from .pgd import AdaptiveStepSize, Best, ascend, value_and_gradient
-from .region import Region, Switches
+from .pgd import Best, value_and_gradient
+from .problem import LONG_STEP, SHORT_STEP, Problem
+from .random_search import finish_by_queries
+from .region import Region
+from .switch_search import try_switches
 
-_ACROSS_THE_BALL = 2.0
-_SHORT_STEP = 0.5
+# Step sizes, in budgets, that keep a run near its start.
+_POLISHING_STEP = 0.3
+_FINE_STEP = 0.08
 _CLOSE_CALL_SHARE = 0.08
 _CLOSE_CALL_RESTARTS = 5  # for each of n_restarts
-_MAX_COMBINATIONS = 128
 _MAX_SHARE_WITHOUT_GRADIENT = 0.2
+
+# From a problem and its best δ so far, to positions for PGD to start from.
+Starts = Callable[[Problem, Tensor], list[Tensor]]
 
 
 def gradient_search(
-    network: LocalNetwork, region: Region, goal: Goal, attack: GradientAttack
+    network: LocalNetwork,
+    region: Region,
+    goal: Goal,
+    attack: GradientAttack,
+    stop_early: bool = True,
 ) -> Tensor:
-    """Return the legal δ of each row that best serves the goal."""
-    is_linear = not network.layers
-    network = network.with_secants(*region.hull()) if network.layers else network
-    search = Search(Problem(network, region, goal), attack.n_steps)
-    if not is_linear:
-        search.warn_if_flat()
-    search.run(goal)
-    n_targets = None if is_linear else attack.n_targets
-    for targeted, rows in islice(goal.targeted(search.clean_logits), n_targets):
-        search.run(targeted, among=rows)
+    """Return the legal δ, (n_rows, n_coordinates), that best serves the goal.
+
+    With `stop_early`, no more is spent on a row once its goal is met.
+    """
+    search = _Search(Problem(network, region, goal), attack, stop_early)
+    search.ascend_from_clean_rows()
     if not search.is_exact:
-        generator = torch.Generator().manual_seed(int(attack.random_state))
-        for _ in range(attack.n_restarts):
-            search.run(goal, start=region.sample(generator))
-        search.retry_close_calls(_CLOSE_CALL_RESTARTS * attack.n_restarts, generator)
+        if attack.n_restarts:
+            search.restart()
+        if attack.n_restarts and region.norm.order < math.inf:
+            search.start_from_sparse_edits()
         search.try_switches()
+        if attack.n_restarts and not region.is_box:
+            search.exchange_moves()
         search.refine()
+        if network.calls_steps:
+            search.query()
     return search.best.delta
 
 
-@dataclass(frozen=True)
-class Problem:
-    """Maximise `goal` of `network` over `region`, on top of a `held` perturbation."""
+class _Search:
+    """Runs on one chunk, each on the rows that the earlier ones left open.
 
-    network: LocalNetwork
-    region: Region
-    goal: Goal
-    held: Tensor | None = None
+    Attributes
+    ----------
+    problem : Problem
+        With the network's true gradient, which settles on a local maximum.
+    smoothed : Problem
+        With secants through the preprocessing, which lead off a plateau.
+    """
 
-    def loss(self, delta: Tensor) -> Tensor:
-        return self.goal(
-            self.network(delta if self.held is None else delta + self.held)
-        )
-
-    def take(self, rows: Tensor) -> "Problem":
-        return Problem(
-            self.network.take(rows), self.region.take(rows), self.goal.take(rows)
-        )
-
-    def is_linear(self) -> bool:
-        n_classes = self.network.base.shape[1]
-        return not self.network.layers and self.goal.is_linear(n_classes)
-
-    def solve(self, start: Tensor, n_steps: int, first_size: float) -> Tensor:
-        if self.is_linear():
-            return self.region.maximize(value_and_gradient(self.loss, start)[1])
-        best = Best(start, start.new_full((len(start),), -torch.inf))
-        step_size = AdaptiveStepSize(best, first_size, n_steps)
-        last = ascend(self.loss, self.region, start, n_steps, step_size)
-        best.offer(last, self.loss(last))
-        return best.delta
-
-
-class Search:
-    """Runs on one chunk, each on the rows that the earlier ones left open."""
-
-    def __init__(self, problem: Problem, n_steps: int) -> None:
-        self.problem, self.n_steps = problem, n_steps
-        zeros = problem.region.zeros()
-        self.clean_logits = problem.network(zeros)
-        self.best = Best(zeros, problem.goal(self.clean_logits))
-        self._open = problem.region.movable()
+    def __init__(
+        self, problem: Problem, attack: GradientAttack, stop_early: bool
+    ) -> None:
+        network, region = problem.network, problem.region
+        self.problem = replace(problem, network=network.within(*region.hull()))
+        self.smoothed, self.attack = problem.with_secants(), attack
+        self.clean_logits = check_scores(network(region.zeros()))
+        self.best = Best(region.zeros(), problem.goal(self.clean_logits))
+        self._open = region.movable()
+        self._stops_early = stop_early and bool(network.layers)
+        self._generator = torch.Generator().manual_seed(int(attack.random_state))
 
     @property
     def is_exact(self) -> bool:
-        """Whether closed forms, one per rival class, have covered every case."""
-        is_margin = isinstance(self.problem.goal, Misclassify)
-        return self.problem.is_linear() or (
-            is_margin and not self.problem.network.layers
-        )
+        """Whether closed forms, one per rival class, cover every case."""
+        goal = self.problem.goal
+        if isinstance(goal, Misclassify):
+            goal = replace(goal, rival=goal.labels)  # any rival makes it linear
+        return replace(self.problem, goal=goal).is_exact
 
-    def run(
-        self, goal: Goal, start: Tensor | None = None, among: Tensor | None = None
-    ) -> None:
-        rows = (self._open if among is None else self._open & among).nonzero().ravel()
-        if len(rows):
-            problem = replace(self.problem, goal=goal).take(rows)
-            start = problem.region.zeros() if start is None else start[rows]
-            self._offer(rows, problem.solve(start, self.n_steps, _ACROSS_THE_BALL))
+    def ascend_from_clean_rows(self) -> None:
+        """Run once for the goal itself, and once towards each near rival class."""
+        zeros = self.problem.region.zeros()
+        self._ascend(self.smoothed, zeros)
+        n_targets = self.attack.n_targets if self.problem.network.layers else None
+        targeted = self.problem.goal.targeted(self.clean_logits)
+        for goal, rows in islice(targeted, n_targets):
+            self._ascend(replace(self.smoothed, goal=goal), zeros, rows)
 
-    def retry_close_calls(self, n_starts: int, generator: torch.Generator) -> None:
-        """Give the rows that only just held many more starts, all in one batch."""
-        standing = (self._open & (self.best.value <= 0)).nonzero().ravel()
-        if not (
-            isinstance(self.problem.goal, Misclassify) and len(standing) and n_starts
-        ):
-            return
-        count = math.ceil(_CLOSE_CALL_SHARE * len(standing))
-        rows = standing[self.best.value[standing].topk(count).indices]
-        copies = self.problem.take(rows.repeat(n_starts))
-        found = copies.solve(
-            copies.region.sample(generator), self.n_steps, _ACROSS_THE_BALL
-        )
-        winners = copies.loss(found).view(n_starts, count).argmax(dim=0)
-        self._offer(rows, found[winners * count + torch.arange(count).to(winners)])
+    def restart(self) -> None:
+        """Start where secants through every layer point, and then at random.
+
+        Those secants count the hidden units that are dead on the clean row, and that
+        wake only in some corner of the region, which a random start would never hit.
+        """
+        region, n_restarts = self.problem.region, self.attack.n_restarts
+        chords = self.problem.with_secants(hidden=True)
+        gradient = value_and_gradient(chords.loss, region.zeros())[1]
+        self._warn_if_flat(gradient)
+        self._ascend(self.smoothed, region.maximize(gradient))
+        for _ in range(n_restarts - 1):
+            self._ascend(self.smoothed, region.sample(self._generator))
+        self._retry_close_calls(_CLOSE_CALL_RESTARTS * n_restarts)
+
+    def start_from_sparse_edits(self) -> None:
+        """Run from the best ways to spend a shared budget on a few columns."""
+        n_kept = 1 + self.attack.n_restarts
+        self._polish(lambda p, _: sparse_starts.single_edits(p, n_kept))
+        self._polish(lambda p, _: sparse_starts.pairs(p, n_kept))
+        self._polish(lambda p, _: sparse_starts.greedy_sums(p))
+        self._polish(partial(knapsack_starts, generator=self._generator))
 
     def try_switches(self) -> None:
-        """Try the levels themselves, since a gradient misjudges so long a move.
+        if (switches := self.problem.region.switches) is not None:
+            for count in range(min(switches.limit, len(switches.coordinates)) + 1):
+                self._improve(self.smoothed, partial(try_switches, count=count))
 
-        Where there are too many combinations, add each level to the best so far.
-        """
-        switches = self.problem.region.switches
-        if switches is None:
-            return
-        levels = switches.open_levels()
-        for count in range(min(switches.limit, len(switches.coordinates)) + 1):
-            afresh = count < 2 or math.comb(len(levels), count) <= _MAX_COMBINATIONS
-            for chosen in combinations(levels, count if afresh else 1):
-                if len({group for group, _ in chosen}) == len(chosen):
-                    self._try_levels(switches, chosen, afresh)
+    def exchange_moves(self) -> None:
+        """Run from other rows' edits, and from the best edit with one move changed."""
+        n_kept = self.attack.n_restarts
+        self._polish(
+            partial(
+                sparse_starts.borrowed, n_kept=1 + n_kept, generator=self._generator
+            )
+        )
+        for rank in (1, 2):  # the longest move has had its turn, as a single edit
+            self._polish(partial(sparse_starts.swaps, rank=rank, n_kept=n_kept))
+        self._polish(sparse_starts.shifts)
+        # This beats rounding a step, where there are integers, costs or constraints.
+        self._polish(
+            lambda p, delta: [p.region.maximize(value_and_gradient(p.loss, delta)[1])]
+        )
 
     def refine(self) -> None:
         """Go on from the best point with short steps."""
-        rows = self._open.nonzero().ravel()
-        self._slide(rows, self.best.delta[rows], self.n_steps, _SHORT_STEP)
+        slide = partial(Problem.slide, n_steps=self.attack.n_steps)
+        if self.problem.region.is_box:
+            self._improve(self.smoothed, partial(slide, first_size=SHORT_STEP))
+        else:
+            for size in (SHORT_STEP, _FINE_STEP):
+                self._improve(self.problem, partial(slide, first_size=size))
 
-    def warn_if_flat(self) -> None:
-        region = self.problem.region
-        gradient = value_and_gradient(self.problem.loss, region.zeros())[1]
-        flat = (gradient.abs().amax(dim=1) < 1e-30)[self._open].double().mean()
-        if flat > _MAX_SHARE_WITHOUT_GRADIENT:
+    def query(self) -> None:
+        """Finish without a gradient, since the user's own steps may jump."""
+
+        def search(problem: Problem, delta: Tensor) -> Best:
+            found = finish_by_queries(problem, delta, self.attack)
+            return Best(found, problem.loss(found))
+
+        self._improve(self.problem, search)
+
+    def _ascend(
+        self, problem: Problem, start: Tensor, among: Tensor | None = None
+    ) -> None:
+        rows = (self._open if among is None else self._open & among).nonzero().ravel()
+        if len(rows):
+            found = problem.take(rows).solve(
+                start[rows], self.attack.n_steps, LONG_STEP
+            )
+            if problem.goal is not self.problem.goal:
+                found = Best(found.delta, self.problem.take(rows).loss(found.delta))
+            self._offer(rows, found)
+
+    def _polish(self, starts: Starts) -> None:
+        """Run PGD from each of some starts, without straying far."""
+
+        def search(problem: Problem, delta: Tensor) -> Best:
+            best, positions = Best.none(delta), starts(problem, delta)
+            for run, copies in problem.stacked(len(positions)):
+                found = copies.slide(
+                    torch.cat(positions[run]), self.attack.n_steps, _POLISHING_STEP
+                )
+                best.offer_stacked(found.delta, found.value)
+            return best
+
+        self._improve(self.problem, search)
+
+    def _improve(
+        self, problem: Problem, search: Callable[[Problem, Tensor], Best]
+    ) -> None:
+        """Hand a search the open rows, and their best δ so far."""
+        rows = self._open.nonzero().ravel()
+        if len(rows):
+            self._offer(rows, search(problem.take(rows), self.best.delta[rows]))
+
+    def _retry_close_calls(self, n_starts: int) -> None:
+        """Give the rows that only just held many more starts, all in one batch."""
+        standing = (self._open & (self.best.value <= 0)).nonzero().ravel()
+        if not (isinstance(self.problem.goal, Misclassify) and len(standing)):
+            return
+        count = math.ceil(_CLOSE_CALL_SHARE * len(standing))
+        rows = standing[self.best.value[standing].topk(count).indices]
+        copies = self.smoothed.take(rows.repeat(n_starts))
+        start = copies.region.sample(self._generator)
+        found = copies.solve(start, self.attack.n_steps, LONG_STEP)
+        best = Best.none(self.best.delta[rows])
+        best.offer_stacked(found.delta, found.value)
+        self._offer(rows, best)
+
+    def _warn_if_flat(self, secants: Tensor) -> None:
+        """Warn where the score has no gradient, and yet may change in the region."""
+        gradient = value_and_gradient(self.smoothed.loss, self.problem.region.zeros())[
+            1
+        ]
+        is_flat, is_constant = (
+            g.abs().amax(dim=1) < 1e-30 for g in (gradient, secants)
+        )
+        share = (is_flat & ~is_constant)[self.problem.region.movable()].double().mean()
+        if share > _MAX_SHARE_WITHOUT_GRADIENT:
             warnings.warn(
-                f"The gradient vanishes on {flat:.0%} of the attacked rows, so the "
+                f"The gradient vanishes on {share:.0%} of the attacked rows, so the "
                 "model may look more robust than it is. Its units are saturated or "
                 "dead: scale its inputs, and compare with attack=QueryAttack().",
                 stacklevel=2,
             )
 
-    def _try_levels(
-        self, switches: Switches, chosen: tuple[tuple[int, int], ...], afresh: bool
-    ) -> None:
-        groups, levels = torch.tensor(chosen, dtype=torch.int64).view(-1, 2).T
-        possible = switches.allowed[:, groups, levels].all(dim=1)
-        rows = (self._open & possible).nonzero().ravel()
-        position = self.best.delta[rows].masked_fill(switches.mask & afresh, 0)
-        coordinates = switches.coordinates[groups, levels].expand(len(rows), -1)
-        self._slide(
-            rows, switches.force_levels(position, coordinates), 2, _ACROSS_THE_BALL
-        )
-
-    def _slide(
-        self, rows: Tensor, position: Tensor, n_steps: int, first_size: float
-    ) -> None:
-        """Hold the categories that a position asks for, and move the numbers."""
-        if not len(rows):
-            return
-        problem = self.problem.take(rows)
-        sliding = problem.region.without_switches()
-        start = sliding.project(position)
-        held = problem.region.snap(position) - sliding.snap(start)
-        problem = replace(problem, region=sliding, held=held)
-        self._offer(rows, held + problem.solve(start, n_steps, first_size))
-
-    def _offer(self, rows: Tensor, delta: Tensor) -> None:
-        goal = self.problem.goal
-        value = goal.take(rows)(self.problem.network.take(rows)(delta))
-        self.best.offer(delta, value, rows)
-        if self.problem.network.layers:
-            self._open &= ~goal.is_met(self.best.value, self.clean_logits.shape[1])
+    def _offer(self, rows: Tensor, found: Best) -> None:
+        self.best.offer(found.delta, found.value, rows)
+        if self._stops_early:
+            n_classes = self.clean_logits.shape[1]
+            self._open &= ~self.problem.goal.is_met(self.best.value, n_classes)

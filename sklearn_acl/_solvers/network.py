@@ -393,23 +393,30 @@ class LocalNetwork:
         """Return the range of the first layer's outputs over a box of δ."""
         return interval(low.to(self.base), high.to(self.base), self.weight, self.base)
 
-    def with_secants(self, low: Tensor, high: Tensor) -> "LocalNetwork":
+    def with_secants(
+        self, low: Tensor, high: Tensor, *, hidden: bool = False
+    ) -> "LocalNetwork":
         """Keep the values, but give each preprocessing map its mean slope over a box.
 
-        A plateau has no gradient, which would hide from PGD what lies beyond it.
+        A plateau has no gradient, which would hide from PGD what lies beyond it. Nor
+        has a dead ReLU; `hidden` gives the hidden units their mean slopes too.
         """
         network, secants = self.within(low, high), {}
-        low, high = self.first_interval(low, high)
-        for position in range(_preprocessing_depth(self.layers) - 1):
-            layer = self.layers[position]
+        depth = len(self.layers) if hidden else _preprocessing_depth(self.layers)
+        if depth:
+            low, high = self.first_interval(low, high)
+        for position, layer in enumerate(self.layers[: max(depth - 1, 0)]):
             if isinstance(layer, Affine):
+                low, high = (end.to(layer.bias.dtype) for end in (low, high))
                 low, high = layer.interval(low, high)
             elif isinstance(layer, Monotone):
                 run, low, high = high - low, layer(low), layer(high)
-                if is_preprocessing(layer):
-                    slope = torch.where(run > 0, (high - low) / run, 0)
+                if hidden or is_preprocessing(layer):
+                    slope = ((high - low) / run).nan_to_num(0, 0, 0)
                     slope[:, layer.width :] = 1
                     secants[position] = slope
+            elif isinstance(layer, Normalize):  # an estimate, from the box's two ends
+                low, high = torch.stack([layer(low), layer(high)]).aminmax(dim=0)
             else:
                 break
         return replace(network, secants=secants)

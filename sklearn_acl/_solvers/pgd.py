@@ -35,7 +35,7 @@ def value_and_gradient(loss: Loss, delta: Tensor) -> tuple[Tensor, Tensor]:
     delta = delta.detach().requires_grad_()
     value = loss(delta)
     (gradient,) = torch.autograd.grad(value.sum(), delta)
-    return value.detach(), gradient
+    return value.detach(), gradient.nan_to_num()  # as where sqrt meets 0
 
 
 class Best:
@@ -44,12 +44,24 @@ class Best:
     def __init__(self, delta: Tensor, value: Tensor) -> None:
         self.delta, self.value = delta.clone(), value.to(delta, copy=True)
 
+    @classmethod
+    def none(cls, like: Tensor) -> "Best":
+        """Start from nothing, which any offer beats."""
+        return cls(like, like.new_full((len(like),), -torch.inf))
+
     def offer(self, delta: Tensor, value: Tensor, rows: Tensor | slice = _ALL) -> None:
         """Keep what is no worse, so that a search can cross a plateau."""
         value = value.to(self.value)
         better = value >= self.value[rows]
         self.delta[rows] = torch.where(better[:, None], delta, self.delta[rows])
         self.value[rows] = torch.where(better, value, self.value[rows])
+
+    def offer_stacked(self, delta: Tensor, value: Tensor) -> None:
+        """Offer the best of several copies of these rows, one copy after another."""
+        n_rows = len(self.value)
+        value, copy = value.view(-1, n_rows).max(dim=0)
+        rows = torch.arange(n_rows, device=copy.device)
+        self.offer(delta[copy * n_rows + rows], value)
 
 
 class FixedStepSize:
@@ -69,14 +81,20 @@ class AdaptiveStepSize:
 
     def __init__(self, best: Best, first_size: float, n_steps: int) -> None:
         self.best = best
+        self.rows = torch.arange(len(best.value), device=best.value.device)
         self._limits = (
             first_size * (1 - step / n_steps) ** 1.5 for step in range(n_steps)
         )
         self._size = torch.full_like(best.value, first_size)
         self._previous = torch.full_like(best.value, -torch.inf)
 
+    def keep(self, kept: Tensor) -> None:
+        """Go on with some of the rows, given by their positions among the last ones."""
+        self.rows, self._size = self.rows[kept], self._size[kept]
+        self._previous = self._previous[kept]
+
     def __call__(self, delta: Tensor, value: Tensor) -> Tensor:
-        self.best.offer(delta, value)
+        self.best.offer(delta, value, self.rows)
         size = torch.where(value < self._previous, 0.7 * self._size, self._size)
         self._size, self._previous = size.clamp_max(next(self._limits)), value
         return self._size[:, None].to(delta)

@@ -6,7 +6,7 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import QuantileTransformer, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from sklearn_acl import (
     GradientAttack,
@@ -41,8 +41,8 @@ def test_a_pipeline_or_search_is_attacked_or_its_step_is_named():
         moved, adversarial_examples(model.fit(X, y), X, y, **ATTACKER)
     )
     assert search.score(moved, y) < search.score(X, y)
-    model = pipeline(QuantileTransformer(n_quantiles=10)).fit(X, y)
-    with pytest.raises(ValueError, match=r"QuantileTransformer.*QueryAttack"):
+    model = pipeline(FunctionTransformer(lambda X: X - X.mean(axis=0))).fit(X, y)
+    with pytest.raises(ValueError, match=r"FunctionTransformer.*QueryAttack"):
         AUC(model, X, y)
     moved = adversarial_examples(
         model, X, y, epsilon=0.3, attack=QueryAttack(n_queries=10)
