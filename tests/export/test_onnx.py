@@ -30,7 +30,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import TfidfTransformer, TfidfVectorizer
 from sklearn.feature_selection import SelectKBest
 from sklearn.frozen import FrozenEstimator
-from sklearn.impute import SimpleImputer
+from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import (
     FixedThresholdClassifier,
@@ -195,6 +195,7 @@ def test_a_map_of_each_cell_keeps_ties_and_missing_values(step):
         ),
         make_pipeline(pre.MinMaxScaler(clip=True), TfidfTransformer(sublinear_tf=True)),
         pre.KBinsDiscretizer(encode="ordinal", strategy="uniform"),
+        pre.KBinsDiscretizer([2, 3, 4, 5], strategy="uniform"),
         pre.Binarizer(threshold=1.0),
         FeatureUnion(
             [("a", PCA(2)), ("b", "passthrough")], transformer_weights={"a": 3}
@@ -226,6 +227,7 @@ def categories_table(seed):
             "probabilities": draw("x", "y", np.nan, "?").astype("category"),
             "a b": draw(7, 3, np.nan, 5).astype(float),
             "a_b": draw(10, -2, 2**40).astype(int).astype("category"),
+            "cut": pd.cut(rng.random(150), [0, 0.3, 1]),
             "X": draw(True, False).astype(bool),
         }
     )
@@ -365,6 +367,7 @@ TREES = [
         LinearDiscriminantAnalysis(),
         LinearSVC(),
         OneVsRestClassifier(LogisticRegression()),
+        OneVsRestClassifier(LinearSVC()),
         small_mlp(),
         GaussianNB(),
         GradientBoostingClassifier(n_estimators=5),
@@ -426,6 +429,14 @@ def test_trees_read_pandas_categories(head):
     assert_agrees(head.fit(rows, orders(400)[1] == "fraud"), rows.head(1), new)
 
 
+@pytest.mark.parametrize("head", [TREES[2], TREES[4]], ids=["histogram", "XGBoost"])
+def test_boosting_after_a_float32_scaler_keeps_ties_on_their_side(head):
+    rows, labels = blobs(700, spread=3)
+    rows = np.float32(rows.round(2) + 7)
+    model = make_pipeline(pre.StandardScaler(), clone(head)).fit(rows, labels)
+    assert_agrees(model, rows[:5], rows)
+
+
 def test_boosting_after_the_encoder_splits_at_the_training_rows_themselves():
     rows, labels = blobs(700, spread=3)
     steps = small_encoder(max_iter=1), HistGradientBoostingClassifier(max_iter=10)
@@ -481,6 +492,7 @@ class Contrary(Pipeline):
         (logistic(pre.SplineTransformer()), "SplineTransformer"),
         (logistic(pre.FunctionTransformer(np.cos)), "FunctionTransformer"),
         (logistic(pre.FunctionTransformer(np.arctan)), "FunctionTransformer"),
+        (logistic(KNNImputer()), "KNNImputer"),
         (logistic(Capped()), "Capped"),
         (make_pipeline(PCA(), Cautious()), "Cautious"),
         (Contrary([("head", LogisticRegression())]), "Contrary"),
@@ -507,6 +519,15 @@ def test_a_converter_that_is_wrong_only_beyond_the_sample_is_caught(monkeypatch)
     )
     with pytest.raises(UnsupportedError, match=r"MinMaxScaler .* differs"):
         to_onnx(logistic(pre.MinMaxScaler(clip=True)).fit(X, y), X)
+
+
+def test_an_export_that_differs_on_one_row_is_not_returned(monkeypatch):
+    model, transform = logistic(SimpleImputer()).fit(X, y), SimpleImputer.transform
+    monkeypatch.setattr(
+        SimpleImputer, "transform", lambda *call: transform(*call) * (call[1] != X[7])
+    )
+    with pytest.raises(UnsupportedError, match=r"row 7 of X, .* SimpleImputer"):
+        to_onnx(model, X)
 
 
 def test_bad_arguments():

@@ -144,8 +144,8 @@ def level_codes(step: Any, column: Columns, levels: Sequence[Any]) -> Tensor:
         if not all(is_number(level) and float(level) == level for level in present):
             refuse(step, f"float64 cannot hold the levels of {column.describe(0)}")
         return _look_up_numbers(column, levels)
-    if not all(isinstance(level, str) for level in present):
-        refuse(step, f"the levels of {column.describe(0)} are not all strings")
+    if any(map(is_number, present)):
+        refuse(step, f"column {column.describe(0)} mixes numbers with other values")
     codes = {
         spelling: next(
             (i for i, level in enumerate(levels) if same_level(level, value)),
@@ -154,7 +154,7 @@ def level_codes(step: Any, column: Columns, levels: Sequence[Any]) -> Tensor:
         for spelling, value in aliases.items()
     }
     # A level that was fitted, such as a real "None", is no missing value.
-    codes |= {level: i for i, level in enumerate(levels) if isinstance(level, str)}
+    codes |= {str(level): i for i, level in enumerate(levels) if not is_missing(level)}
     return _look_up_strings(column, codes, default=len(levels))
 
 

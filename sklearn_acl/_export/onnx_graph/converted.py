@@ -1,5 +1,6 @@
 """Convert one numeric step with skl2onnx, and keep the result only if it is right."""
 
+import textwrap
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -25,27 +26,29 @@ _N_MADE_UP_ROWS = 200
 def convert(step: Any, columns: Columns, method: str) -> Columns:
     """Return what `method` of a step gives. Two classes have one decision score."""
     graph, x = columns.graph, columns.numbers(step)
-    problems, wanted = [], 0 if method == "predict" else -1  # labels come first
+    examples = list(_examples(step, method, graph.evaluate(x)))
+    expected = [answers for _, answers in examples]
+    wanted = 0 if method == "predict" else -1  # the labels are the first output
     # Some converters work in float32 only. Trees must: they round their input to it.
     for dtype in list(_TYPES)[:: -1 if isinstance(step, BaseEnsemble) else 1]:
         try:
             model = _convert(step, len(columns), method, dtype)
-            session = start_session(model)
+            run = start_session(model).run
+            found = [
+                run(None, {"X": rows.astype(dtype)})[wanted].reshape(len(rows), -1)
+                for rows, _ in examples
+            ]
         except Exception as error:  # converters raise all kinds
-            problems.append(f"skl2onnx fails on it ({str(error).splitlines()[0]})")
+            problem = f"skl2onnx fails on it ({textwrap.shorten(str(error), 200)})"
             continue
-        for rows, expected in _examples(step, method, graph.evaluate(x)):
-            width = expected.shape[1]
-            found = session.run(None, {"X": rows.astype(dtype)})[wanted]
-            if not _agree(found.reshape(len(rows), -1)[:, -width:], expected):
-                problems.append(f"skl2onnx's version of it differs from its {method}")
-                break
-        else:
+        width = found[0].shape[1]
+        kept = range(width)[-expected[0].shape[1] :]
+        if all(_agree(a[:, kept], b) for a, b in zip(found, expected, strict=True)):
             output = graph.inline(model, graph.cast(x, dtype), wanted)
-            n_found = found.size // len(rows)
-            output = graph.add("Reshape", graph.cast(output, np.float64), [-1, n_found])
-            return Columns.of(graph, output, n_found).select(range(n_found)[-width:])
-    refuse(step, problems[-1])
+            output = graph.add("Reshape", graph.cast(output, np.float64), [-1, width])
+            return Columns.of(graph, output, width).select(kept)
+        problem = f"skl2onnx's version of it differs from its {method}"
+    refuse(step, problem)
 
 
 def _convert(step: Any, width: int, method: str, dtype: type) -> ModelProto:
@@ -54,12 +57,15 @@ def _convert(step: Any, width: int, method: str, dtype: type) -> ModelProto:
     if method == "decision_function":
         options["raw_scores"] = True
     with caught_warnings():  # they speak of the converter's own code
-        return convert_sklearn(
+        model = convert_sklearn(
             step,
             initial_types=[("X", _TYPES[dtype]([None, width]))],
             options={id(step): options} if method != "transform" else None,
             target_opset=OPSETS,
         )
+    if model.functions:
+        raise NotImplementedError("it needs operators outside the ONNX standard")
+    return model
 
 
 def _examples(

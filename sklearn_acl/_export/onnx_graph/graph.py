@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import ModelProto, helper, numpy_helper
+from onnx import ModelProto, compose, helper, numpy_helper
 
 Tensor: TypeAlias = str  # its name in the graph
 Feeds: TypeAlias = dict[str, np.ndarray]
@@ -67,21 +67,11 @@ class Graph:
 
     def inline(self, model: ModelProto, x: Tensor, output: int) -> Tensor:
         """Apply a model of one input to `x`, and return one of its outputs."""
-        inner = model.graph
-        names = {inner.input[0].name: x, "": ""}  # "" is an omitted operand
-        for constant in inner.initializer:
-            names[constant.name] = self.constant(numpy_helper.to_array(constant))
-        for node in inner.node:
-            for name in node.output:
-                if name:
-                    names[name] = self._unused_name(f"{name}_{len(self._nodes)}")
-            inputs, outputs = ([names[n] for n in s] for s in (node.input, node.output))
-            copy = helper.make_node(
-                node.op_type, inputs, outputs, outputs[0], domain=node.domain
-            )
-            copy.attribute.extend(node.attribute)
-            self._nodes.append(copy)
-        return names[inner.output[output].name]
+        inner = compose.add_prefix(model, f"step_{len(self._nodes)}/").graph
+        self._nodes += [helper.make_node("Identity", [x], [inner.input[0].name])]
+        self._nodes += inner.node
+        self._constants += inner.initializer
+        return inner.output[output].name
 
     def rename(self, x: Tensor, name: str) -> Tensor:
         """Give a tensor a name, with underscores after it if an input has that name."""

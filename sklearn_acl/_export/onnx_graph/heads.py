@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import VotingClassifier
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC, NuSVC
 
 from ..._table import take_rows
@@ -15,7 +16,6 @@ from ..._translate import PiecewiseLinear, overridden
 from ..._translate.trees import is_tree_model
 from .columns import Columns, refuse
 from .converted import convert
-from .graph import Graph, Tensor
 from .maps import apply_map, logistic, scale_and_shift
 from .steps import checked_steps, transform
 from .trees import tree_scores
@@ -40,17 +40,22 @@ def respond(classifier: Any, columns: Columns, X: Any, method: str) -> Columns:
     return _export(head, columns, X, method)
 
 
-def softmax(scores: Columns) -> Columns:
+def _softmax(scores: Columns) -> Columns:
     """Return the probabilities of decision scores."""
     graph = scores.graph
     if len(scores) == 1:
-        return _with_complement(graph, logistic(graph, scores.tensor()))
+        return _normalized(Columns.of(graph, logistic(graph, scores.tensor()), 1))
     return Columns.of(graph, graph.add("Softmax", scores.tensor()), len(scores))
 
 
-def _with_complement(graph: Graph, second: Tensor) -> Columns:
-    both = graph.concatenate([graph.add("Sub", 1.0, second), second])
-    return Columns.of(graph, both, 2)
+def _normalized(probabilities: Columns) -> Columns:
+    """Make each class's own probability sum to 1. A single one is the second's."""
+    graph, x, width = probabilities.graph, probabilities.tensor(), len(probabilities)
+    if width == 1:
+        return Columns.of(graph, graph.concatenate([graph.add("Sub", 1.0, x), x]), 2)
+    total = graph.add("ReduceSum", x, [1])
+    is_zero, shares = graph.add("Equal", total, 0.0), graph.add("Div", x, total)
+    return Columns.of(graph, graph.add("Where", is_zero, 1 / width, shares), width)
 
 
 @singledispatch
@@ -66,7 +71,7 @@ def _lda(
 ) -> Columns:
     # With two classes, skl2onnx's probabilities are those of twice the score.
     scores = convert(head, columns, "decision_function")
-    return softmax(scores) if method == "predict_proba" else scores
+    return _softmax(scores) if method == "predict_proba" else scores
 
 
 @_export.register(SVC | NuSVC)
@@ -75,6 +80,15 @@ def _kernel_machine(head: SVC, columns: Columns, X: Any, method: str) -> Columns
     head = copy.copy(head)
     head.classes_ = np.arange(len(head.classes_))
     return convert(head, columns, method)
+
+
+@_export.register(OneVsRestClassifier)
+def _one_vs_rest(
+    head: OneVsRestClassifier, columns: Columns, X: Any, method: str
+) -> Columns:
+    members = [respond(member, columns, X, method) for member in head.estimators_]
+    scores = Columns.side_by_side([each.select([len(each) - 1]) for each in members])
+    return _normalized(scores) if method == "predict_proba" else scores
 
 
 @_export.register(VotingClassifier)
@@ -126,7 +140,7 @@ def _with_temperature(scores: Columns, calibrator: Any, are_margins: bool) -> Co
         logits = graph.add("Log", graph.add("Add", logits, _MIN_PROBABILITY))
     # A single score s stands for the logits -s and s.
     factor = float(calibrator.beta_) * (2 if len(scores) == 1 else 1)
-    return softmax(Columns.of(graph, graph.add("Mul", logits, factor), len(scores)))
+    return _softmax(Columns.of(graph, graph.add("Mul", logits, factor), len(scores)))
 
 
 def _calibrate_each_class(scores: Columns, calibrators: list[Any]) -> Columns:
@@ -142,10 +156,4 @@ def _calibrate_each_class(scores: Columns, calibrators: list[Any]) -> Columns:
         else:
             line = -float(calibrator.a_), -float(calibrator.b_)
             parts.append(logistic(graph, scale_and_shift(graph, x, *line)))
-    if len(parts) == 1:
-        return _with_complement(graph, parts[0])
-    x = graph.concatenate(parts)
-    total = graph.add("ReduceSum", x, [1])
-    is_zero, shares = graph.add("Equal", total, 0.0), graph.add("Div", x, total)
-    uniform_if_zero = graph.add("Where", is_zero, 1 / len(parts), shares)
-    return Columns.of(graph, uniform_if_zero, len(parts))
+    return _normalized(Columns.of(graph, graph.concatenate(parts), len(parts)))

@@ -7,6 +7,7 @@ from onnx import ModelProto
 from sklearn.base import is_classifier
 from sklearn.svm import SVC, NuSVC
 
+from ..._exceptions import UnsupportedError
 from ..._memory import slices
 from ..._table import as_container, take_rows
 from ..._translate import steps_of
@@ -108,13 +109,15 @@ def _verify(
             errors /= np.abs(expected).max(axis=1).clip(min=1)
         runner_up, best = np.sort(votes, axis=1)[:, -2:].T
         is_wrong = labels != _as_labels(estimator.predict(take_rows(X, batch)))
-        if not (errors <= _TOLERANCE).all():
-            problem = (
-                f"{method} by {errors.max():.2g} on row {batch.start + errors.argmax()}"
+        is_wrong &= best - runner_up > 2 * _TOLERANCE
+        is_wrong |= ~(errors <= _TOLERANCE)  # so that NaN counts
+        if is_wrong.any():
+            row = is_wrong.argmax()
+            steps = ", ".join(type(step).__name__ for step in steps_of(estimator))
+            raise UnsupportedError(
+                f"Cannot export {type(estimator).__name__} to ONNX: on row "
+                f"{batch.start + row} of X, the export of {steps} predicts "
+                f"{labels[row]} with {method} {scores[row]}, against {expected[row]}.",
+                "If X has float32 columns, the steps round more than the export does: "
+                "refit on float64. Otherwise serve the saved Pipeline itself.",
             )
-        elif (is_wrong := is_wrong & (best - runner_up > 2 * _TOLERANCE)).any():
-            problem = f"predict on row {batch.start + is_wrong.argmax()}"
-        else:
-            continue
-        steps = ", ".join(type(step).__name__ for step in steps_of(estimator))
-        refuse(estimator, f"the export of its steps ({steps}) differs from {problem}")

@@ -4,6 +4,7 @@ import copy
 from functools import singledispatch
 from typing import Any
 
+import numpy as np
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.feature_selection import SelectorMixin
@@ -51,7 +52,7 @@ def _export(step: Any, columns: Columns) -> Columns:
 
 _export.register(SimpleImputer, impute)
 _export.register(OneHotEncoder | OrdinalEncoder | TargetEncoder, encode)
-_export.register(KBinsDiscretizer | Normalizer | TfidfTransformer, apply_translation)
+_export.register(Normalizer | TfidfTransformer, apply_translation)
 
 
 @_export.register(TrainingRecorder)
@@ -74,6 +75,19 @@ def _selector(selector: SelectorMixin, columns: Columns) -> Columns:
 @_export.register(FunctionTransformer)
 def _function(step: FunctionTransformer, columns: Columns) -> Columns:
     return columns if step.func is None else _cell_by_cell(step, columns)
+
+
+@_export.register(KBinsDiscretizer)
+def _bins(step: KBinsDiscretizer, columns: Columns) -> Columns:
+    graph, ordinal = columns.graph, copy.copy(step)
+    ordinal.encode = "ordinal"
+    codes = apply_translation(ordinal, columns)
+    if step.encode == "ordinal":
+        return codes
+    sources = np.repeat(np.arange(len(codes)), step.n_bins_)
+    bins = np.concatenate([np.arange(n, dtype=np.float64) for n in step.n_bins_])
+    is_in_bin = graph.add("Equal", codes.select(sources.tolist()).tensor(), bins)
+    return Columns.of(graph, graph.cast(is_in_bin, np.float64), len(bins))
 
 
 @_export.register(MaxAbsScaler)

@@ -18,7 +18,8 @@ from .columns import Columns, refuse
 from .graph import Graph, Tensor
 from .maps import logistic
 
-_ROUNDING = 1e-13  # relative, between onnxruntime's arithmetic and numpy's
+# Relative differences between this model's arithmetic and that of the steps.
+_FLOAT32_ERROR, _FLOAT64_ERROR = 3e-7, 1e-13
 
 
 def tree_scores(head: Any, columns: Columns, X: Any, method: str) -> Columns:
@@ -31,10 +32,12 @@ def tree_scores(head: Any, columns: Columns, X: Any, method: str) -> Columns:
     if ensemble.unproven:
         refuse(head, "; ".join(ensemble.unproven))
     nodes, thresholds = ensemble.nodes, ensemble.nodes.threshold
-    if isinstance(head, HistGradientBoostingClassifier):
+    x = _features(head, ensemble, columns, X)
+    if side := _side_of_ties(head):
+        errors = graph.evaluate(x)[:, :-1] - ensemble.encode(X)
         is_computed = [not columns.items[i].is_input for i in ensemble.columns]
-        thresholds = _past_rounding(nodes, np.flatnonzero(is_computed))
-    leaves = _descend(graph, _features(head, ensemble, columns, X), nodes, thresholds)
+        thresholds = thresholds + side * _rounding(nodes, errors, is_computed)
+    leaves = _descend(graph, x, nodes, thresholds)
     values = graph.add("Gather", nodes.values, leaves)  # (n_rows, n_trees, n_classes)
     sums = graph.add("ReduceSum", values, [1], keepdims=0)
     sums = graph.add("Add", sums, ensemble.base)
@@ -49,19 +52,34 @@ def tree_scores(head: Any, columns: Columns, X: Any, method: str) -> Columns:
     return Columns.of(graph, scores, n_classes)
 
 
-def _past_rounding(nodes: Nodes, features: np.ndarray) -> np.ndarray:
-    """Raise the thresholds of computed features by a rounding error.
+def _side_of_ties(head: Any) -> int:
+    """Return 1 if training rows lie on thresholds and go left, -1 if right, else 0.
 
-    Histogram boosting splits at values of the training rows. Such a row must still go
-    left when an earlier step's last digit comes out higher.
+    Those rows, and all that share their values, must keep to that side when an earlier
+    step's last digit comes out differently. Other models split halfway between values.
     """
-    thresholds = nodes.threshold.copy()
-    for feature in features:
-        splits = (nodes.feature == feature) & np.isfinite(thresholds)
+    if isinstance(head, HistGradientBoostingClassifier):
+        return 1
+    return -1 if hasattr(head, "get_booster") else 0
+
+
+def _rounding(nodes: Nodes, errors: np.ndarray, is_computed: list[bool]) -> np.ndarray:
+    """Estimate how far rounding can move a value on each node's threshold.
+
+    `errors`, of shape (n_rows, n_features), are those of the features on the sample.
+    """
+    errors = np.abs(np.nan_to_num(errors, posinf=0, neginf=0))
+    rounding = np.zeros(len(nodes.threshold))
+    for feature in np.flatnonzero(is_computed):
+        splits = (nodes.feature == feature) & np.isfinite(nodes.threshold)
         if splits.any():
-            size = np.abs(thresholds[splits])
-            thresholds[splits] += _ROUNDING * (size + np.median(size))
-    return thresholds
+            size = np.abs(nodes.threshold[splits])
+            # scikit-learn's steps keep a float32 input in float32.
+            is_narrow = errors[:, feature].max() > _FLOAT32_ERROR / 1000 * size.max()
+            share = _FLOAT32_ERROR if is_narrow else _FLOAT64_ERROR
+            measured = 2 * np.quantile(errors[:, feature], 0.9)
+            rounding[splits] = share * (size + np.median(size)) + measured
+    return rounding
 
 
 def _features(head: Any, ensemble: Ensemble, columns: Columns, X: Any) -> Tensor:
