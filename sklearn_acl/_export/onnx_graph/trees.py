@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from ..._exceptions import UnsupportedError
+from ..._table import Table, to_dense
 from ..._translate.trees import read_ensemble
 from ..._translate.trees.ensemble import CATEGORY_BITS, Ensemble, Nodes
 from .categorical import level_codes
@@ -34,9 +35,7 @@ def tree_scores(head: Any, columns: Columns, X: Any, method: str) -> Columns:
     nodes, thresholds = ensemble.nodes, ensemble.nodes.threshold
     x = _features(head, ensemble, columns, X)
     if side := _side_of_ties(head):
-        errors = graph.evaluate(x)[:, :-1] - ensemble.encode(X)
-        is_computed = [not columns.items[i].is_input for i in ensemble.columns]
-        thresholds = thresholds + side * _rounding(nodes, errors, is_computed)
+        thresholds = thresholds + side * _rounding(ensemble, columns, x, X)
     leaves = _descend(graph, x, nodes, thresholds)
     values = graph.add("Gather", nodes.values, leaves)  # (n_rows, n_trees, n_classes)
     sums = graph.add("ReduceSum", values, [1], keepdims=0)
@@ -63,20 +62,26 @@ def _side_of_ties(head: Any) -> int:
     return -1 if hasattr(head, "get_booster") else 0
 
 
-def _rounding(nodes: Nodes, errors: np.ndarray, is_computed: list[bool]) -> np.ndarray:
+def _rounding(ensemble: Ensemble, columns: Columns, x: Tensor, X: Any) -> np.ndarray:
     """Estimate how far rounding can move a value on each node's threshold.
 
-    `errors`, of shape (n_rows, n_features), are those of the features on the sample.
+    `x` holds the exported features, and `X` what the real steps made of the sample.
     """
-    errors = np.abs(np.nan_to_num(errors, posinf=0, neginf=0))
+    graph, nodes = columns.graph, ensemble.nodes
+    ours, theirs = map(np.nan_to_num, (graph.evaluate(x)[:, :-1], ensemble.encode(X)))
+    errors = np.abs(ours - theirs)
+    # scikit-learn's steps keep a float32 input in float32, which shows in their output.
+    cells = np.nan_to_num(
+        to_dense(Table(X).cells[:, ensemble.columns]), posinf=0, neginf=0
+    )
+    is_narrow = (cells == cells.astype(np.float32)).all(axis=0)
+    is_narrow &= any(rows.dtype == np.float32 for rows in graph.sample.values())
     rounding = np.zeros(len(nodes.threshold))
-    for feature in np.flatnonzero(is_computed):
+    for feature, position in enumerate(ensemble.columns):
         splits = (nodes.feature == feature) & np.isfinite(nodes.threshold)
-        if splits.any():
+        if splits.any() and not columns.items[position].is_input:
             size = np.abs(nodes.threshold[splits])
-            # scikit-learn's steps keep a float32 input in float32.
-            is_narrow = errors[:, feature].max() > _FLOAT32_ERROR / 1000 * size.max()
-            share = _FLOAT32_ERROR if is_narrow else _FLOAT64_ERROR
+            share = _FLOAT32_ERROR if is_narrow[feature] else _FLOAT64_ERROR
             measured = 2 * np.quantile(errors[:, feature], 0.9)
             rounding[splits] = share * (size + np.median(size)) + measured
     return rounding
