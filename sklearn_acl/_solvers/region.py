@@ -15,6 +15,7 @@ from .related import Related
 from .switches import Switches
 
 _PROXIMAL_STEP_SIZES = (1, 2, 4, 8, 16, 64)
+_INNER_MARGIN = 5e-4
 
 
 @dataclass(frozen=True)
@@ -224,6 +225,7 @@ class Region:
             priced, _ = part.related.relax(weights, multipliers, planes=True)
             found = (
                 held.snap(position),
+                held.snap(held._inside(position)),
                 part.snap(part._maximize_unrelated(priced)),
                 part.snap(part._maximize_unrelated(held.pull_back(position, weights))),
             )
@@ -340,6 +342,17 @@ class Region:
             relaxed, shift = self.related.relax(weights, multipliers, planes)
             bounds.append(self._bound_unrelated(relaxed, tight) + shift)
         return reduce(torch.minimum, bounds)
+
+    def _inside(self, position: Tensor) -> Tensor:
+        """Step off the constraints: where many meet, cutting one breaks another."""
+        assert self.related is not None
+        metric, switched = (
+            self._ball.metric(torch.ones_like(position)),
+            self._switched(position),
+        )
+        return self.related.project(
+            self._ball, position, metric, switched, margin=_INNER_MARGIN
+        )[0]
 
     def _undecided(self, delta: Tensor) -> Tensor:
         """List the rows on which the relations may give another maximum than δ."""

@@ -137,6 +137,7 @@ class Related:
         switched: Tensor,
         start: Tensor | None = None,
         multipliers: Tensor | None = None,
+        margin: float = 0.0,
     ) -> tuple[Tensor, Tensor]:
         """Come near `target` in the ball, while all but keeping the constraints.
 
@@ -151,6 +152,8 @@ class Related:
             holds the switches that are made.
         multipliers : Tensor of shape (n_rows, n_constraints), default=None
             A first guess.
+        margin : float, default=0
+            Aim this share of each constraint's range inside it, and try for longer.
 
         Returns
         -------
@@ -170,13 +173,13 @@ class Related:
         curvature = _times(normals**2, self._by_column(give * (ends > 0)))
         safe_rate = torch.where(curvature > 0, 1 / curvature, 0)
 
-        multipliers = torch.zeros_like(guess)
+        multipliers, room = torch.zeros_like(guess), room - margin * reach
         excess = _times(normals, self._moves(position)) - room
         tolerance = _DUAL_TOLERANCE * reach
         rows = (excess > tolerance).any(dim=1).nonzero().ravel()
         price = torch.where(guess > 0, guess, (safe_rate * excess).clamp_min(0))[rows]
         rate, last = safe_rate[rows], (excess * (guess == 0))[rows]
-        for _ in range(_DUAL_STEPS):
+        for _ in range(4 * _DUAL_STEPS if margin else _DUAL_STEPS):
             if not len(rows):
                 break
             push = (price[..., None] * normals[rows]).sum(dim=1)

@@ -81,6 +81,8 @@ def legal_edits(X, fields, epsilon=1.0):
     """List each row's legal edits on a lattice, under that row's index."""
     steps = [np.arange(-4, 4.1, 1 if n in fields["integer"] else 0.5) for n in NUMBERS]
     moves = np.array(list(product(*steps)))
+    widest = [fields["scale"][n] + 5 * fields["relative"].get(n, 0) for n in NUMBERS]
+    moves = moves[np.linalg.norm(moves / widest, fields["norm"], axis=1) <= epsilon]
     clean = X.loc[X.index.repeat(len(moves))]
     moved = clean.copy()
     moved[NUMBERS] += np.tile(moves, (len(X), 1))
