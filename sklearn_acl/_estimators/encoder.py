@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._table import as_container
 from .._threat import ThreatModel
-from .._translate import Columns, lower, overridden, refuse, translate
+from .._translate import Columns, lower, translate
 from .._translate.embedding import ColumnMaps, Embedding, Layer
 from .._validation import check_count, draw_seed
 from .preprocessing import NUMERIC_ROWS, check_features
@@ -37,8 +37,8 @@ class AdversarialContrastiveEncoder(
     backbone : {"mlp", "linear"}, default="mlp"
         With "linear", `transform` is exactly affine.
     hidden_layer_sizes : tuple of int or "auto", default="auto"
-        The widths of the MLP's ReLU layers. For the block loss, "auto" is (128, 64)
-        with two classes and (192, 96) with more; for the others it is (256, 128).
+        The widths of the MLP's ReLU layers. For the block loss, "auto" is (128, 64),
+        and for the others (256, 128).
     column_maps : bool or "auto", default="auto"
         Whether each movable column first goes through a learned monotone map, whose
         flat parts leave the attacker nothing to gain. It needs the MLP, intercepts,
@@ -54,8 +54,9 @@ class AdversarialContrastiveEncoder(
         By default, an unbounded ℓ∞ ball.
     l1_lambda : float or "auto", default="auto"
         The paper's λ, on the first layer's weights as trained. "auto" is
-        0.25 √(n_features / n_classes) / (n_samples + 300) for the block loss, else
-        1e-4, and never over 2 / n_features.
+        c √(n_features / n_classes) / (n_samples + 300) for the block loss, where c is
+        0.25 for two classes and 0.6 for more. For the other losses it is 1e-4, and it
+        is never over 2 / n_features.
     preprocessor : transformer, default=None
         Cloned, fitted and trained through, so that `epsilon` and `threat` speak of
         raw columns.
@@ -97,9 +98,9 @@ class AdversarialContrastiveEncoder(
         How many labelled training rows to keep for the gap scorer. They travel in a
         pickle: see `forget_training_rows`.
     max_iter : int or "auto", default="auto"
-        Epochs. For the block loss, "auto" makes from 150 updates on 100 rows to 500 on
-        10,000, and half as many again with over two classes. For the others it makes
-        1,000, but stops at 100 epochs. It is never less than one epoch.
+        Epochs. For the block loss, "auto" makes from 120 updates on 100 rows to 420 on
+        10,000, or from 200 to 600 with over two classes. For the others it makes 1,000,
+        but stops at 100 epochs. It is never less than one epoch.
     batch_size : int or "auto", default="auto"
         The most rows in an update. "auto" is 256 for the block loss if `max_iter` is
         "auto" too, else 128.
@@ -356,7 +357,5 @@ class AdversarialContrastiveEncoder(
 
 @translate.register(AdversarialContrastiveEncoder)
 def _translate(encoder: AdversarialContrastiveEncoder, columns: Columns) -> Columns:
-    if overridden(encoder, AdversarialContrastiveEncoder, "transform"):
-        refuse(encoder, "it overrides the encoder's transform")
     embedding = encoder._embedding()
     return embedding.translate(lower(encoder.preprocessor_, columns))

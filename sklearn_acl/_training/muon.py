@@ -13,7 +13,7 @@ from torch import Tensor
 _RATE_PER_ADAM_RATE = 10.0
 _MOMENTUM = 0.9
 _DECAY_PER_RATE = 0.04
-_NEWTON_SCHULZ_STEPS = 4
+_NEWTON_SCHULZ_STEPS = 3
 _QUINTIC = 3.4445, -4.775, 2.0315
 # A dead unit's momentum would decay into denormal numbers, which many CPUs are slow at.
 _NEGLIGIBLE = 1e-12

@@ -14,6 +14,8 @@ from .._validation import check_count, check_number, check_option, check_verbose
 
 _WIDTH = 32
 _PAIR_UPDATES, _MAX_PAIR_EPOCHS = 1000, 100
+# Of the block loss, on 100 rows or fewer and on 10,000 or more.
+_UPDATES_OF_TWO, _UPDATES_OF_MANY = (120, 420), (200, 600)
 _PROBE_UPDATES = 200
 _MAX_RATE = 5e-3
 # `layers_` writes the column maps out as a dense matrix, quadratic in the columns.
@@ -220,16 +222,15 @@ class Recipe:
     def _decide_for_classes(self, adversary: Adversary, n_features: int) -> Self:
         """The defaults of the block loss."""
         n_rows, is_binary = adversary.table.n_rows, self.n_classes == 2
-        n_updates = np.interp(np.log10(n_rows), [2, 4], [150, 500])
+        limits = _UPDATES_OF_TWO if is_binary else _UPDATES_OF_MANY
+        n_updates = float(np.interp(np.log10(n_rows), [2, 4], limits))
         recipe = self._decide(
-            hidden_layer_sizes=(128, 64) if is_binary else (192, 96),
+            hidden_layer_sizes=(128, 64),
             # A given number of epochs is often small, and needs more updates in each.
             batch_size=256 if _is_auto(self.max_iter) else 128,
             solver="muon",
         )
-        recipe = recipe._decide(
-            max_iter=recipe._epochs(n_updates * (1 if is_binary else 1.5), n_rows)
-        )
+        recipe = recipe._decide(max_iter=recipe._epochs(n_updates, n_rows))
         if adversary.threat.norm == np.inf:
             is_simple = (
                 is_binary
@@ -241,11 +242,11 @@ class Recipe:
             )
         # A short fit needs long steps.
         shortfall = max(n_updates / (recipe.max_iter * recipe.n_batches(n_rows)), 1)
-        rate = (2.2e-3 if is_binary else 4e-3) * shortfall**0.5
-        l1_lambda = 0.25 * (n_features / self.n_classes) ** 0.5 / (n_rows + 300)
+        rate = (2.5e-3 if is_binary else 4e-3) * shortfall**0.5
+        l1_lambda = (n_features / self.n_classes) ** 0.5 / (n_rows + 300)
         return recipe._decide(
             learning_rate=min(rate, _MAX_RATE),
-            l1_lambda=_capped(l1_lambda, n_features),
+            l1_lambda=_capped((0.25 if is_binary else 0.6) * l1_lambda, n_features),
         )
 
     def _epochs(self, n_updates: float, n_rows: int) -> int:
