@@ -3,64 +3,19 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import logit
 
 from .._memory import slices
 from .._models import AttackTask
-from .._models.decision import threshold_logit
-from .._models.scores import Scores
-from .._table import take_rows
 from .._threat import whole_steps
-from .._translate.threshold import Threshold
+from .judge import Judge, Verdict
 
-# From rows and a size for each, in ε's units, to perturbations of at most that size.
+# From rows and a size for each, in ε's units, to perturbations of about that size.
 Proposal = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 _MAX_ROUNDS = 60
 _MAX_MOVES = 64  # a row's moves are undone singly or, beyond this many, in groups
+_MAX_SHRUNK_MOVES = 4
 _CELLS_PER_CALL = 2**19
-_ROUNDING_ULPS = 64
-
-
-class Judge:
-    """Asks the estimator whether edited rows evade it, and by what margin."""
-
-    def __init__(self, estimator: object) -> None:
-        self._scores = Scores(estimator, prefer_margins=True)
-        self._threshold, self._offset = Threshold.of(estimator), 0.0
-        if self._threshold is not None:
-            offset = threshold_logit(self._threshold, "softmax", np.dtype(np.float64))
-            self._offset = offset if np.isfinite(offset) else 0.0
-
-    def __call__(
-        self, task: AttackTask, rows: np.ndarray, delta: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return where `predict` errs, and the best rival's lead, each (n_rows,)."""
-        X, labels = task.adversary.apply(rows, delta), task.labels[rows]
-        classes = np.asarray(task.estimator.classes_)
-        is_wrong = task.estimator.predict(take_rows(X)) != classes[labels]
-        logits, is_own = self._logits(X), labels[:, None] == np.arange(len(classes))
-        return is_wrong, np.where(is_own, -np.inf, logits).max(axis=1) - logits[is_own]
-
-    def precision(self, task: AttackTask) -> float:
-        """Return the margin within which another batch of rows may round otherwise."""
-        if not self._scores.exist:
-            return 0.0
-        scores = self._scores.by_class(take_rows(task.table.X, slice(1)))
-        X_dtypes = np.atleast_1d(
-            getattr(task.table.X, "dtypes", task.table.cells.dtype)
-        )
-        is_narrow = any("float32" in str(d).lower() for d in (scores.dtype, *X_dtypes))
-        return _ROUNDING_ULPS * float(np.finfo("f4" if is_narrow else "f8").eps)
-
-    def _logits(self, X: object) -> np.ndarray:
-        if self._threshold is None or not self._threshold.on_probability:
-            logits = self._scores.as_logits(X)
-        else:
-            proba = self._scores.estimator.predict_proba(X)[:, 1].astype(np.float64)
-            logits = np.column_stack([0 * proba, logit(proba.clip(1e-300, 1 - 1e-16))])
-        logits[:, 1] -= self._offset
-        return logits
 
 
 class Edits:
@@ -80,16 +35,14 @@ class Edits:
 
     def __init__(self, task: AttackTask, judge: Judge) -> None:
         self._task, self._adversary, self._judge = task, task.adversary, judge
-        self._precision = judge.precision(task)
-        rows = np.arange(task.table.n_rows)
-        self.delta = np.zeros((len(rows), len(task.adversary.unit)))
-        is_wrong, self.clean_margin = judge(task, rows, self.delta)
+        self.delta = np.zeros((task.table.n_rows, len(task.adversary.unit)))
+        is_wrong, self.clean_margin = judge.ask(task.table.X, task.labels)
         self.margin = self.clean_margin.copy()
         self.cost = np.where(is_wrong, 0, np.inf)
 
     def offer(self, rows: np.ndarray, delta: np.ndarray) -> np.ndarray:
         """Keep those of an attack's results that evade, and return their mask."""
-        evades, margin = self._judge(self._task, rows, delta)
+        evades, margin = self._ask(rows, delta)
         self._keep(rows[evades], delta[evades], margin[evades])
         return evades
 
@@ -107,7 +60,7 @@ class Edits:
             at = np.flatnonzero(high - low > tolerance * high)
             if not len(at):
                 break
-            guess = _secant(before[:, at], latest[:, at], 2 * self._precision)
+            guess = _secant(before[:, at], latest[:, at], 2 * self._judge.precision)
             width, step = (high - low)[at], tolerance * high[at] / 3
             is_usable = (low[at] - step <= guess) & (guess <= high[at] + step)
             is_usable &= width < widths[-3][at] / 2
@@ -117,58 +70,43 @@ class Edits:
                 is_usable, guess + tolerance * guess / 3, low[at] + width / 2
             )
             size = np.minimum(np.maximum(size, low[at] + step), high[at] - 2 * step)
-            delta = propose(rows[at], size)
-            evades, margin = self._try(rows[at], delta)
-            self._keep(rows[at[evades]], delta[evades], margin[evades])
-            high[at] = np.where(evades, np.minimum(size, self.cost[rows[at]]), high[at])
-            low[at] = np.where(evades, low[at], size)
+            _, margin = self._keep_if_evading(rows[at], propose(rows[at], size))
+            # A proposal may be smaller than was asked or, if it cannot be, larger.
+            high[at] = self.cost[rows[at]]
+            low[at] = np.where(high[at] > size + step / 2, size, low[at])
             before[:, at], latest[:, at] = latest[:, at], (size, margin)
 
     def shrink(self, rows: np.ndarray, tolerance: float) -> None:
-        """Shorten the numeric moves of each edit for as long as it evades."""
-        adversary, n_columns = self._adversary, self._task.table.n_columns
-        start, start_cost = self.delta.copy(), self.cost.copy()
-        slides, unit = adversary.budget > 0, adversary.unit[:n_columns]
+        """Shorten an edit's numeric moves together, for as long as it evades."""
+        self._shorten(rows, self._slides(), tolerance)
 
-        def shortened(rows: np.ndarray, size: np.ndarray) -> np.ndarray:
-            delta = start[rows]
-            moves = delta[:, :n_columns] * unit
-            if adversary.threat.norm == np.inf:
-                cells = self._task.table.rows(rows)
-                reach = adversary.budgets(cells, size / adversary.epsilon)
-                lengths = np.minimum(np.abs(moves), reach)
-            else:
-                lengths = np.abs(moves) * (size / start_cost[rows])[:, None]
-            lengths[:, adversary.integer] = whole_steps(lengths[:, adversary.integer])
-            np.copyto(
-                delta[:, :n_columns], np.sign(moves) * lengths / unit, where=slides
-            )
-            return delta
-
-        self.minimize(rows, shortened, tolerance)
+    def shrink_each(self, rows: np.ndarray, tolerance: float) -> None:
+        """Shorten an edit's largest moves in turn, as steps in the scores call for."""
+        sizes = self._adversary.sizes(np.arange(len(self.delta)), self.delta)
+        sizes *= self._slides()
+        n_moves = np.count_nonzero(sizes, axis=1)
+        rows = rows[n_moves[rows] > 1]
+        for turn, column in enumerate(np.argsort(-sizes, axis=1).T[:_MAX_SHRUNK_MOVES]):
+            chosen = column[:, None] == np.arange(sizes.shape[1])
+            self._shorten(rows[n_moves[rows] > turn], chosen, tolerance)
 
     def undo_needless_moves(self, rows: np.ndarray) -> None:
         """Undo moves until an edit needs each one that it has left."""
         while len(rows):
             moves = self._number_moves(rows)
-            counts = moves.max(axis=1) + 1
-            # A lone move is needed, since the clean row is classified correctly.
-            at, move = np.nonzero(
-                np.arange(_MAX_MOVES) < (counts * (counts > 1))[:, None]
-            )
-            evades, margin = self._try_without(rows, moves, at, move, move)
-            # Rank the moves that can go, least missed first, and undo the longest run.
-            left = np.full((len(rows), _MAX_MOVES), -np.inf)
-            left[at[evades], move[evades]] = margin[evades]
+            left = self._margins_without_each(rows, moves)
+            n_spare = np.count_nonzero(left > -np.inf, axis=1)
+            # Rank the moves, least missed first, and bisect for how many can go.
             ranks = np.argsort(np.argsort(-left, axis=1, kind="stable"), axis=1)
             moves = np.take_along_axis(ranks, moves.clip(min=0), axis=1)
-            at, last = np.nonzero(np.sort(left, axis=1)[:, ::-1] > -np.inf)
-            evades, margin = self._try_without(rows, moves, at, 0 * last, last)
-            at, last, margin = at[evades], last[evades], margin[evades]
-            longest = np.diff(at, append=len(rows)) > 0
-            at, last, rows = at[longest], last[longest], rows[at[longest]]
-            delta = self.delta[rows] * (moves[at] > last[:, None])
-            self._keep(rows, delta, margin[longest])
+            start, undone, count = self.delta[rows], 0 * n_spare, n_spare.copy()
+            while len(at := np.flatnonzero(undone < n_spare)):
+                delta = start[at] * (moves[at] >= count[at, None])
+                evades = self._keep_if_evading(rows[at], delta)[0]
+                undone[at] = np.where(evades, count[at], undone[at])
+                n_spare[at] = np.where(evades, n_spare[at], count[at] - 1)
+                count = (undone + n_spare + 1) // 2
+            rows = rows[undone > 0]
 
     def column_shares(self) -> np.ndarray:
         """Return each column's share of each edit, (n_rows, n_columns)."""
@@ -185,6 +123,36 @@ class Edits:
         totals = sizes.sum(axis=1, keepdims=True)
         return sizes / np.where(totals > 0, totals, 1)
 
+    def _slides(self) -> np.ndarray:
+        """Return the mask of the cells that an edit slides, (n_rows, n_columns)."""
+        budget = self._adversary.budget
+        return (self.delta[:, : len(budget)] != 0) & (budget > 0)
+
+    def _shorten(self, rows: np.ndarray, chosen: np.ndarray, tolerance: float) -> None:
+        """Shorten the slides in a mask, (n_rows, n_columns), and keep other moves."""
+        if not len(rows := rows[chosen[rows].any(axis=1)]):
+            return
+        adversary, start = self._adversary, self.delta.copy()
+        norm, unit = adversary.threat.norm, adversary.unit[: chosen.shape[1]]
+        sizes = adversary.sizes(np.arange(len(start)), start)
+        kept = np.linalg.norm(sizes * ~chosen, norm, axis=1)
+        shortened = np.linalg.norm(sizes * chosen, norm, axis=1)
+
+        def propose(rows: np.ndarray, size: np.ndarray) -> np.ndarray:
+            if norm == np.inf:
+                factor = size[:, None] / np.maximum(sizes[rows], size[:, None])
+            else:
+                left = (size**norm - kept[rows] ** norm).clip(min=0) ** (1 / norm)
+                factor = (left / shortened[rows])[:, None]
+            delta = start[rows]
+            slides = delta[:, : len(unit)]
+            lengths = np.abs(slides) * unit * factor
+            lengths[:, adversary.integer] = whole_steps(lengths[:, adversary.integer])
+            np.copyto(slides, np.sign(slides) * lengths / unit, where=chosen[rows])
+            return delta
+
+        self.minimize(rows, propose, tolerance)
+
     def _number_moves(self, rows: np.ndarray) -> np.ndarray:
         """Number each row's moves from 0, by coordinate; -1 where nothing moves."""
         changed = self.delta[rows] != 0
@@ -196,37 +164,43 @@ class Edits:
         numbers = (starts.cumsum(axis=1) - 1) * _MAX_MOVES // counts
         return np.where(changed, numbers[:, first], -1)
 
-    def _try_without(
-        self,
-        rows: np.ndarray,
-        moves: np.ndarray,
-        at: np.ndarray,
-        first: np.ndarray,
-        last: np.ndarray,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Try the edit of each of `rows[at]` without its moves `first` to `last`."""
-        evades, margin = np.zeros(len(at), dtype=bool), np.zeros(len(at))
-        for part in slices(len(at), moves.shape[1], _CELLS_PER_CALL):
-            numbers, own = moves[at[part]], rows[at[part]]
-            kept = (numbers < first[part, None]) | (numbers > last[part, None])
-            evades[part], margin[part] = self._try(own, self.delta[own] * kept)
+    def _margins_without_each(self, rows: np.ndarray, moves: np.ndarray) -> np.ndarray:
+        """Return the margin, (n_rows, _MAX_MOVES), if the edit evades without a move."""
+        counts = moves.max(axis=1) + 1
+        counts[counts == 1] = 0  # it is needed, as the clean row is not misclassified
+        pairs = np.argwhere(np.arange(_MAX_MOVES) < counts[:, None])
+        left = np.full((len(rows), _MAX_MOVES), -np.inf)
+        for part in slices(len(pairs), moves.shape[1], _CELLS_PER_CALL):
+            at, move = pairs[part].T
+            delta = self.delta[rows[at]] * (moves[at] != move[:, None])
+            evades, margin = self._try(rows[at], delta, only_if_wrong=True)
+            left[at[evades], move[evades]] = margin[evades]
+        return left
+
+    def _keep_if_evading(self, rows: np.ndarray, delta: np.ndarray) -> Verdict:
+        evades, margin = self._try(rows, delta)
+        self._keep(rows[evades], delta[evades], margin[evades])
         return evades, margin
 
     def _try(
-        self, rows: np.ndarray, delta: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+        self, rows: np.ndarray, delta: np.ndarray, only_if_wrong: bool = False
+    ) -> Verdict:
         """Judge parts of legal edits. Only a formula or a constraint forbids one."""
         evades, margin = np.zeros(len(rows), dtype=bool), np.full(len(rows), np.nan)
-        legal = np.ones(len(rows), dtype=bool)
+        legal: np.ndarray | slice = slice(None)
         if self._adversary.relations:
             legal = self._adversary.is_legal(rows, delta)
-        if legal.any():
-            evades[legal], margin[legal] = self._judge(
-                self._task, rows[legal], delta[legal]
-            )
+        if len(asked := rows[legal]):
+            evades[legal], margin[legal] = self._ask(asked, delta[legal], only_if_wrong)
         # An edit that evades by a rounding error may not do so when it is tried again.
-        needed = np.minimum(self._precision, np.abs(self.margin[rows]))
+        needed = np.minimum(self._judge.precision, np.abs(self.margin[rows]))
         return evades & (np.abs(margin) >= needed), margin
+
+    def _ask(
+        self, rows: np.ndarray, delta: np.ndarray, only_if_wrong: bool = False
+    ) -> Verdict:
+        X = self._adversary.apply(rows, delta)
+        return self._judge.ask(X, self._task.labels[rows], only_if_wrong)
 
     def _keep(self, rows: np.ndarray, delta: np.ndarray, margin: np.ndarray) -> None:
         if not len(rows):

@@ -4,6 +4,7 @@ import io
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import rc_context
 from matplotlib.figure import Figure
@@ -11,14 +12,17 @@ from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import Pipeline
-from sklearn.tree import DecisionTreeClassifier
 
 from sklearn_acl import (
+    EvasionDisplay,
     GapDisplay,
     QueryAttack,
     RobustnessCurveDisplay,
+    ThreatModel,
     TrainingRecorder,
+    evasion_cost,
     make_gap_scorer,
 )
 
@@ -61,12 +65,12 @@ def test_the_curve_of_a_linear_model(ax, scoring):
         np.testing.assert_allclose(line.get_xydata().T, [[0, 0.5, 1], expected])
 
 
-def test_models_share_axes_and_a_tree_has_no_certified_curve(ax):
-    tree = DecisionTreeClassifier(random_state=0).fit(X, y)
+def test_models_share_axes_and_a_black_box_has_no_certified_curve(ax):
+    bayes = GaussianNB().fit(X, y)
     options = {"epsilons": [0, 0.2], "attack": QueryAttack(n_queries=5), "ax": ax}
-    for name, model in {"linear": LINEAR, "tree": tree}.items():
+    for name, model in {"linear": LINEAR, "bayes": bayes}.items():
         RobustnessCurveDisplay.from_estimator(model, X, y, name=name, **options)
-    assert legend(ax) == ["linear, attacked", "linear, certified", "tree, attacked"]
+    assert legend(ax) == ["linear, attacked", "linear, certified", "bayes, attacked"]
     first, second, third = (line.get_color() for line in ax.lines)
     assert first == second != third
 
@@ -187,3 +191,46 @@ def test_names_stay_text():
     svg = drawn(figure)
     for name in r"_$\oops{$ &lt;b&gt;", ">$a$<", ">$b$<", r">\$c$<", ">$d^$<":
         assert name in svg
+
+
+def test_the_curve_at_an_operating_point(ax):
+    options = {"epsilons": [0], "scoring": "recall_at_fpr", "ax": ax}
+    display = RobustnessCurveDisplay.from_estimator(
+        LINEAR, X, y, max_fpr=0.1, **options
+    )
+    scores = LINEAR.decision_function(X)
+    assert display.attacked == [np.mean(scores[y == 1] > np.sort(scores[y == 0])[-13])]
+    assert ax.get_ylabel() == "Recall at 10% false positives"
+    with pytest.raises(ValueError, match="needs max_fpr"):
+        RobustnessCurveDisplay.from_estimator(LINEAR, X, y, **options)
+
+
+def test_evasion_is_drawn_for_the_attackers_rows():
+    axes, threat = Figure().subplots(ncols=2), ThreatModel(norm=2, classes=[1])
+    display = EvasionDisplay.from_estimator(
+        LINEAR, X, y, max_epsilon=2, threat=threat, ax=axes, max_features=2
+    )
+    weights = np.abs(LINEAR.coef_[0])
+    distances = LINEAR.decision_function(X[y == 1]) / np.linalg.norm(weights)
+    budgets = np.linspace(0, 2, 9)
+    assert legend(axes[0]) == ["Found", "Certified bound"]
+    for line in display.lines_:
+        x, share = line.get_data()
+        drawn_shares = share[x.searchsorted(budgets, "right") - 1]
+        assert drawn_shares.tolist() == [np.mean(distances <= e) for e in budgets]
+    top = np.argsort(-weights)[:2]
+    assert [t.get_text() for t in axes[1].get_yticklabels()] == [f"x{j}" for j in top]
+    assert display.bars_.datavalues == pytest.approx(weights[top] / weights.sum())
+
+
+def test_evasion_displays_share_axes_and_keep_names_as_text(ax):
+    rows = pd.DataFrame(X, columns=["$a$", "<b>", "two\nlines", "_d"])
+    result = evasion_cost(LogisticRegression().fit(rows, y), rows, y, max_epsilon=1)
+    first = EvasionDisplay.from_result(result, name="$x^$", ax=ax)
+    second = EvasionDisplay.from_result(result, name="_other", ax=first.ax_)
+    assert len({bar.get_y() for bar in second.ax_[1].patches}) == 8
+    svg = drawn(ax.figure)
+    for name in "$a$", "&lt;b&gt;", r"two\nlines", "_d":
+        assert svg.count(f"{name}</text>") == 2
+    assert "$x^$, found" in svg
+    assert "_other, found" in svg
