@@ -29,7 +29,7 @@ class Reach:
         self._grid, self._power = grid, float(adversary.threat.norm)
         self.n_slides, self.limit = len(grid.columns), adversary.categories.limit
         cells = chunk.coordinates[:, : task.table.n_columns]
-        share = getattr(chunk, "budget_share", None)
+        share = chunk.budget_share
         share = np.ones(len(cells)) if share is None else share
         self._attacked = task.attacked[chunk.rows]
         padding = (0, 0), (0, len(grid.groups))
@@ -103,16 +103,24 @@ class Reach:
         )
 
     def delta(
-        self, rows: np.ndarray, states: np.ndarray, moves: np.ndarray
+        self,
+        rows: np.ndarray,
+        lines: np.ndarray,
+        states: np.ndarray,
+        moves: np.ndarray | float = 0.0,
     ) -> np.ndarray:
-        """Return the shortest δ that ends in states, but for moves that are not NaN.
+        """Return a δ for each of `rows`, which ends in some states.
 
-        `states` and `moves` have shape (len(rows), n_variables).
+        Each state is for the row at a position in `lines`, and is entered as near to
+        its entry of `moves` as can be. The other variables stay as they are.
         """
         grid, unit, n = self._grid, self._adversary.unit, self.n_slides
+        chosen, wanted = self.own[rows], self._cells[rows]
+        chosen[lines, grid.states.owner[states]] = states
+        wanted[lines, grid.states.owner[states]] += moves
+        cells, (low, high) = self._cells[rows, :n], np.moveaxis(grid.ends[chosen], 2, 0)
+        wanted = wanted[:, :n].clip(low[:, :n], high[:, :n])
         delta = np.zeros((len(rows), len(unit)))
-        cells, (low, high) = self._cells[rows, :n], np.moveaxis(grid.ends[states], 2, 0)
-        wanted = (cells + np.nan_to_num(moves[:, :n])).clip(low[:, :n], high[:, :n])
         with np.errstate(invalid="ignore"):  # a missing or infinite cell stays put
             slides = np.nan_to_num((wanted - cells) / unit[grid.columns])
         for _ in range(4):  # the way back from δ can round to just outside the state
@@ -120,9 +128,9 @@ class Reach:
             way = (ends < low[:, :n]).astype(int) - (ends > high[:, :n])
             slides += way * np.spacing(np.abs(slides))
         delta[:, grid.columns] = slides
-        lines = np.arange(len(rows))[:, None]
-        delta[lines, low[:, n:].astype(int)] += 1
-        delta[lines, grid.ends[self.own[rows, n:], 0].astype(int)] -= 1
+        each = np.arange(len(rows))[:, None]
+        delta[each, low[:, n:].astype(int)] += 1
+        delta[each, grid.ends[self.own[rows, n:], 0].astype(int)] -= 1
         return delta
 
     def _locate(self, values: np.ndarray) -> np.ndarray:
@@ -161,5 +169,5 @@ class Reach:
         # For a categorical variable, it only matters which of these are not 0.
         self._coefficients = grid.states.max(np.abs(self._level_terms))
         self._coefficients[: self.n_slides] = matrix.T[grid.columns]
-        self._is_tied = self._coefficients.any(axis=1)
-        self._is_tied[self.n_slides :] = False
+        is_slide = np.arange(len(grid.states)) < self.n_slides
+        self._is_tied = is_slide & self._coefficients.any(axis=1)

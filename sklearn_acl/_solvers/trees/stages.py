@@ -13,6 +13,7 @@ from .relaxation import Relaxation
 # A value this close to its bound counts as the maximum.
 TOLERANCE = 1e-8
 _STEPS_PER_SAMPLE = 10
+_SECOND_ROUND = 2  # times the steps of the first
 _LARGER_BUDGETS = 1.5, 1.2, 2.0
 
 
@@ -21,8 +22,8 @@ class Cutoffs(NamedTuple):
 
     safe: np.ndarray  # a maximum below this leaves the row its class
     broken: np.ndarray  # a value above this takes it away
-    floor: np.ndarray  # beyond that, the maximum matters if it is above this
-    ceiling: np.ndarray  # and until a value above this is found
+    floor: np.ndarray  # below `safe`: the maximum itself matters if it is above this
+    ceiling: np.ndarray  # at least `broken`: and until a value above this is found
 
     def take(self, problems: slice) -> "Cutoffs":
         return Cutoffs(*(values[problems] for values in self))
@@ -35,14 +36,18 @@ class Solution:
     ----------
     chosen : ndarray of shape (n_variables,)
     moves : ndarray of shape (n_variables,)
-        Where a linear constraint decides a variable's move; elsewhere NaN.
+        Where a linear constraint decides a variable's move; elsewhere 0.
     value, bound : ndarray of shape (n_problems,)
+    floor, ceiling : ndarray of shape (n_problems,)
+        A problem is open until its bound is down to the one, its value is above the
+        other, or they meet.
     """
 
     def __init__(self, program: Program, cutoffs: Cutoffs) -> None:
         self._program, self._cutoffs = program, cutoffs
+        self.floor, self.ceiling = cutoffs.floor, cutoffs.ceiling
         self.chosen = program.choices.own.copy()
-        self.moves = np.full(len(self.chosen), np.nan)
+        self.moves = np.zeros(len(self.chosen))
         self.value = evaluate(program, self.chosen)
         self.bound = np.full(len(program), np.inf)
         fractions = np.bincount(program.leaf_problem, program.values % 1, len(program))
@@ -55,15 +60,15 @@ class Solution:
         return self.bound <= self.value + TOLERANCE
 
     @property
-    def is_undecided(self) -> np.ndarray:
-        safe, broken = self._cutoffs.safe, self._cutoffs.broken
-        return ~self.is_maximal & (self.value <= broken) & (self.bound >= safe)
-
-    @property
     def is_open(self) -> np.ndarray:
-        floor, ceiling = self._cutoffs.floor, self._cutoffs.ceiling
-        matters = (self.bound > floor) & (self.value <= ceiling)
-        return self.is_undecided | (matters & ~self.is_maximal)
+        return (
+            ~self.is_maximal & (self.bound > self.floor) & (self.value <= self.ceiling)
+        )
+
+    def forgo_maxima(self) -> None:
+        """From now on, only ask whether each row keeps its class."""
+        self.floor = self._cutoffs.safe - TOLERANCE
+        self.ceiling = self._cutoffs.broken
 
     def offer(
         self,
@@ -78,7 +83,7 @@ class Solution:
         variables = np.flatnonzero(problems[choices.problem])[is_better]
         states = np.flatnonzero(problems[choices.state_problem])
         self.chosen[variables] = states[chosen[is_better]]
-        self.moves[variables] = np.nan if moves is None else moves[is_better]
+        self.moves[variables] = 0 if moves is None else moves[is_better]
         self.value[problems] = np.maximum(self.value[problems], value)
 
     def chosen_in(self, problems: np.ndarray) -> np.ndarray:
@@ -101,56 +106,76 @@ def solve(program: Program, cutoffs: Cutoffs, attack: TreeAttack) -> Solution:
     part = program.take(problems)
     solution.offer(problems, part, ascend(part, part.choices.own))
 
-    relaxation, generator = Relaxation(part), np.random.default_rng(0)
-    for step, progress in enumerate(np.linspace(0, 1, attack.n_steps), 1):
+    problems, relaxation = _relax(solution, problems, Relaxation(part), attack.n_steps)
+    if attack.max_nodes:
+        _branch_and_bound(
+            solution, problems, relaxation, attack, attack.max_score_leaves
+        )
+    # Few rows are still undecided, and more steps cost them less than branching does.
+    solution.forgo_maxima()
+    n_steps = _SECOND_ROUND * attack.n_steps
+    problems, relaxation = _relax(solution, problems, relaxation, n_steps)
+    if attack.max_nodes:
+        _branch_and_bound(solution, problems, relaxation, attack, attack.max_leaves)
+    return solution
+
+
+def _relax(
+    solution: Solution, problems: np.ndarray, relaxation: Relaxation, n_steps: int
+) -> tuple[np.ndarray, Relaxation]:
+    """Lower the bounds of the problems in a mask, and search where they point.
+
+    Return the mask and the relaxation, less some problems that are settled.
+    """
+    generator = np.random.default_rng(n_steps)
+    for step, progress in enumerate(np.linspace(0, 1, n_steps), 1):
         is_open = solution.is_open[problems]
         if not is_open.any():
-            return solution
+            return problems, relaxation
         if is_open.mean() < 0.7:
             problems, relaxation = solution.is_open, relaxation.take(is_open)
+        part = relaxation.program
         relaxation.step(progress)
         solution.tighten(problems, relaxation.bound)
-        if (attack.n_steps - step) % _STEPS_PER_SAMPLE == 0:
-            start, part = relaxation.sample(generator), relaxation.program
-            solution.offer(problems, part, ascend(part, start))
-
-    if np.isfinite(program.choices.power):
-        for budget in _LARGER_BUDGETS:
-            start, part = solution.chosen_in(problems), relaxation.program
-            solution.offer(problems, part, exchange(part, start, budget))
-    if attack.max_nodes:
-        _branch_and_bound(solution, problems, relaxation, cutoffs, attack)
-    return solution
+        if (n_steps - step) % _STEPS_PER_SAMPLE == 0:
+            solution.offer(problems, part, ascend(part, relaxation.sample(generator)))
+        if step == n_steps and np.isfinite(part.choices.power):
+            for budget in _LARGER_BUDGETS:
+                start = solution.chosen_in(problems)
+                solution.offer(problems, part, exchange(part, start, budget))
+    return problems, relaxation
 
 
 def _branch_and_bound(
     solution: Solution,
     problems: np.ndarray,
     relaxation: Relaxation,
-    cutoffs: Cutoffs,
     attack: TreeAttack,
+    max_leaves: int,
 ) -> None:
     """Hand HiGHS the open problems in a mask, less what their bounds rule out."""
     program, numbers = relaxation.program, np.flatnonzero(problems)
     bounds, leaf_losses, state_losses = relaxation.losses()
-    for position in np.flatnonzero(solution.is_open[problems]):
-        number, is_it = numbers[position], np.arange(len(program)) == position
-        losses = leaf_losses[program.leaf_problem == position]
-        margin = bounds[position] + TOLERANCE
-        cutoff = max(solution.value[number], cutoffs.floor[number])
-        n_leaves = np.count_nonzero(losses <= margin - cutoff)
-        if n_leaves > attack.max_score_leaves:
-            cutoff = max(cutoff, cutoffs.safe[number] - TOLERANCE)
-            n_leaves = np.count_nonzero(losses <= margin - cutoff)
-            if n_leaves > attack.max_leaves or not solution.is_undecided[number]:
-                continue
-        single, mask = program.take(is_it), np.arange(len(problems)) == number
-        states = state_losses[is_it[program.choices.state_problem]] <= margin - cutoff
+    cutoffs = np.maximum(solution.value, solution.floor)[problems]
+    allowance = bounds - cutoffs + TOLERANCE
+    leaves = leaf_losses <= allowance[program.leaf_problem]
+    states = state_losses <= allowance[program.choices.state_problem]
+    is_small = program.total(program.leaves.sum(leaves)) <= max_leaves
+    for position in np.flatnonzero(solution.is_open[problems] & is_small):
+        is_it = np.arange(len(program)) == position
+        single, mask = (
+            program.take(is_it),
+            np.arange(len(problems)) == numbers[position],
+        )
         bound, chosen, tied_moves = solve_exactly(
-            single, losses <= margin - cutoff, states, cutoff, attack.max_nodes
+            single,
+            leaves[is_it[program.leaf_problem]],
+            states[is_it[program.choices.state_problem]],
+            cutoffs[position],
+            attack.max_nodes,
         )
         solution.tighten(mask, bound)
         if chosen is not None:
-            moves = np.full(len(chosen), np.nan)
+            moves = np.zeros(len(chosen))
             moves[single.choices.slides.is_tied] = tied_moves
             solution.offer(mask, single, chosen, moves)

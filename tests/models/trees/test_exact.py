@@ -80,7 +80,7 @@ def test_two_classes(library, norm, no_listing):
 
 
 @pytest.mark.parametrize(
-    ("library", "norm"), list(zip(LIBRARIES, [2, np.inf, 1] * 3, strict=False))
+    ("library", "norm"), list(zip(LIBRARIES, [np.inf, 1, 2] * 3, strict=False))
 )
 def test_three_classes(library, norm):
     estimator, X, y = fitted(encoded(library), n_classes=3)
