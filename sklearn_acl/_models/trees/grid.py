@@ -56,7 +56,10 @@ class Grid:
         self._probe = Probe(front, adversary, templates[:n_columns])
         axes = [
             *self._sliding_axes(low, high),
-            *(self._level_axis(g, templates[n_columns + g]) for g in self.groups),
+            *(
+                self._level_axis(g, templates[n_columns + g])
+                for g in self.groups.tolist()
+            ),
         ]
         self.states = Segments(np.array([len(axis.ends) for axis in axes], dtype=int))
         self.ends = np.vstack([np.zeros((0, 2)), *(axis.ends for axis in axes)])
@@ -83,7 +86,9 @@ class Grid:
         front, probe = self._front, self._probe
         features = np.flatnonzero(np.isin(front.variable, self.columns))
         features, spans = self._spans(features, low, high)
-        limits = [self._limits(*pair) for pair in zip(features, spans, strict=True)]
+        limits = [
+            self._limits(*pair) for pair in zip(features.tolist(), spans, strict=True)
+        ]
         asked = features.repeat([len(found) for found in limits])
         columns = front.variable[asked]
         below, above = probe.cuts(

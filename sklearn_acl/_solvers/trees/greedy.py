@@ -23,7 +23,7 @@ def evaluate(program: Program, chosen: np.ndarray) -> np.ndarray:
 def ascend(program: Program, start: np.ndarray) -> np.ndarray:
     """Make states, of shape (n_variables,), legal and then a local maximum."""
     choices, chosen = program.choices, _repeat(_repair, program, start)
-    is_stuck = (choices.spare(chosen) < 0).any(axis=1)[choices.problem]
+    is_stuck = (choices.spare(chosen).min(axis=1) < 0)[choices.problem]
     return _repeat(_improve, program, np.where(is_stuck, choices.own, chosen))
 
 
@@ -67,14 +67,17 @@ def _improve(program: Program, chosen: np.ndarray) -> np.ndarray:
 def _repair(program: Program, chosen: np.ndarray) -> np.ndarray:
     """Where the capacity is exceeded, give up the least value for the excess saved."""
     choices, spare = program.choices, program.choices.spare(chosen)
-    is_over = (spare < 0).any(axis=1)
+    is_over = spare.min(axis=1) < 0
     states = np.flatnonzero(is_over[choices.state_problem] & choices.is_affordable)
     if not len(states):
         return states
     spare = spare[choices.state_problem[states]]
     after = spare - _extra_usage(choices, chosen, states)
     saved = (after.clip(max=0) - spare.clip(max=0)).sum(axis=1)
-    helps = saved > -1e-9 * spare.clip(max=0).sum(axis=1)
+    # Small savings are often free, but each takes a round.
+    most = np.zeros(len(program))
+    np.maximum.at(most, choices.state_problem[states], saved)
+    helps = saved > 0.4 * most[choices.state_problem[states]].clip(min=_MIN_GAIN)
     states = states[helps]
     return _best(choices, states, _gains(program, chosen)[states] / saved[helps])
 

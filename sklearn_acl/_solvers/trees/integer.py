@@ -14,12 +14,14 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, OptimizeResult, milp
 
-from .program import BUDGET, CONSTRAINTS, SWITCHES, Program, Segments, keep_states
+from .program import BUDGET, CONSTRAINTS, Program, Segments, keep_states
 
 _OPTIMAL, _INFEASIBLE = 0, 2  # statuses of `milp`
 _MAX_ROUNDS = 30
 # HiGHS allows errors of 1e-6, which this much magnification makes harmless.
 _MAGNIFY = 1e4
+_ERROR = 1e-12
+_CLEARANCE = 1e-5  # in budgets
 
 
 class Answer(NamedTuple):
@@ -67,7 +69,7 @@ def _undominated(
     edges = leaves @ program.paths > 0
     is_first = (edges @ abs(program.runs))[:-1] > 0
     is_first[choices.states.starts] = True
-    is_first |= choices.states.spread(choices.slides.coefficients.any(axis=1))
+    is_first |= choices.states.spread(choices.slides.is_read)
     alike = Segments(np.diff(np.flatnonzero(np.append(is_first, True))))
     cost = np.where(states, choices.usage[:, :CONSTRAINTS].sum(axis=1), np.inf)
     is_cheapest = np.zeros_like(states)
@@ -116,7 +118,7 @@ class _Model:
     def maximize(self, cutoff: float, max_nodes: int) -> OptimizeResult:
         n_leaves, n_tied = self._spans[0].stop, len(self._tied)
         owner, is_first = self._states.owner, self._states.position == 0
-        n_variables, free = [len(self._states)], np.full(n_tied, np.inf)
+        n_variables, free = np.array([len(self._states)]), np.full(n_tied, np.inf)
         low = [np.zeros(n_leaves), owner, n_variables, -free, np.zeros(n_tied)]
         high = [np.ones(n_leaves), owner + ~is_first, n_variables, free, free]
         integrality = np.zeros(len(self._value))
@@ -138,29 +140,43 @@ class _Model:
 
     def place_or_cut(self, chosen: np.ndarray) -> np.ndarray | None:
         """Return legal moves for the tied variables, or else rule these states out."""
-        loose = chosen[~self._is_tied[chosen]]
+        loose, slides = chosen[~self._is_tied[chosen]], self._slides
         spare = self._choices.capacity[0] - self._usage[loose].sum(axis=0)
-        is_read = self._choices.slides.coefficients.any(axis=1)
+        moves, excess = self._place(chosen[self._tied], spare)
+        if moves is not None:
+            # Keep clear of the limits if that is free, or rounding may undo a move.
+            sizes = slides.radius * ~slides.is_integer
+            spare[CONSTRAINTS:] -= _CLEARANCE * sizes @ np.abs(slides.coefficients)
+            clear = self._place(chosen[self._tied], spare)[0] if sizes.any() else None
+            return moves if clear is None else clear
+        if np.isinf(excess):
+            is_read = self._choices.slides.is_read
+            self._forbid(chosen[is_read], np.count_nonzero(is_read))
+        elif excess > 0:
+            self._add_cover_cut(chosen, excess)
+        return None
+
+    def _place(
+        self, states: np.ndarray, spare: np.ndarray
+    ) -> tuple[np.ndarray | None, float]:
+        """Return the tied variables' moves, or else the budget known to be lacking."""
         for _ in range(_MAX_ROUNDS):
-            placed = self._cheapest_moves(chosen[self._tied], spare[CONSTRAINTS:])
-            if placed is None:
-                self._forbid(chosen[is_read], is_read.sum())
-                return None
+            if (placed := self._cheapest_moves(states, spare[CONSTRAINTS:])) is None:
+                return None, np.inf
             moves, least_cost = placed
             if self._cost(moves).sum() <= spare[BUDGET]:
-                return moves
+                return moves, 0
             if least_cost > spare[BUDGET] or self._choices.power == 1:
-                self._add_cover_cut(chosen, is_read, least_cost - spare[BUDGET])
-                return None
+                return None, least_cost - spare[BUDGET]
             self._add_tangents(moves)
-        return None
+        return None, 0
 
     def _cheapest_moves(
         self, states: np.ndarray, slack: np.ndarray
     ) -> tuple[np.ndarray, float] | None:
         """Return the tied variables' moves, and a lower bound on their cost."""
         if not len(states):
-            return (np.zeros(0), 0.0) if (slack >= -1 / _MAGNIFY**3).all() else None
+            return (np.zeros(0), 0.0) if (slack >= -_ERROR).all() else None
         (low, high), zeros = self._ends[states].T, np.zeros(len(states))
         columns = slice(self._spans[2].start, None)
         moves, costs = self._moves[:, columns], self._costs[:, columns]
@@ -180,18 +196,18 @@ class _Model:
             return None
         found = moves @ result.x
         found = np.where(self._slides.is_integer, found.round(), found)
-        return found.clip(low, high), result.fun / _MAGNIFY - 1 / _MAGNIFY**3
+        return found.clip(low, high), result.fun / _MAGNIFY - _ERROR
 
     def _cost(self, moves: np.ndarray) -> np.ndarray:
         if np.isinf(self._choices.power):
             return np.zeros(len(moves))
         shares = np.abs(moves) / self._slides.radius
-        return shares**self._choices.power * (1 - 1 / _MAGNIFY**3)
+        return shares**self._choices.power * (1 - _ERROR)
 
     def _used_by_slides(self) -> sparse.csr_array:
         of_moves = np.zeros((self._usage.shape[1], len(self._tied)))
         of_costs = of_moves.copy()
-        of_moves[SWITCHES + 1 :], of_costs[BUDGET] = self._slides.coefficients.T, 1
+        of_moves[CONSTRAINTS:], of_costs[BUDGET] = self._slides.coefficients.T, 1
         return (
             sparse.csr_array(of_moves) @ self._moves
             + sparse.csr_array(of_costs) @ self._costs
@@ -220,11 +236,9 @@ class _Model:
             LinearConstraint(line, lb=(1 - power) * self._cost(moves))
         )
 
-    def _add_cover_cut(
-        self, chosen: np.ndarray, is_read: np.ndarray, excess: float
-    ) -> None:
+    def _add_cover_cut(self, chosen: np.ndarray, excess: float) -> None:
         """Rule out states that cost `excess` too much, and others that cost no less."""
-        cost = self._usage[:, BUDGET]
+        cost, is_read = self._usage[:, BUDGET], self._choices.slides.is_read
         in_cover = is_read | (cost[chosen] > 0)
         if is_read.any():
             self._forbid(chosen[in_cover], in_cover.sum())

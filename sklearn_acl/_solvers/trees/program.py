@@ -61,6 +61,11 @@ class Slides:
     radius: np.ndarray  # (n_variables,): the move that takes the whole budget
     coefficients: np.ndarray  # (n_variables, n_constraints)
 
+    @property
+    def is_read(self) -> np.ndarray:
+        """The variables that a constraint reads, categorical ones included."""
+        return np.count_nonzero(self.coefficients, axis=1) > 0
+
     def take(self, variables: np.ndarray) -> "Slides":
         return Slides(*(getattr(self, f.name)[variables] for f in fields(self)))
 

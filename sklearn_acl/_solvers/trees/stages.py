@@ -12,7 +12,7 @@ from .relaxation import Relaxation
 
 # A value this close to its bound counts as the maximum.
 TOLERANCE = 1e-8
-_STEPS_PER_SAMPLE = 10
+_STEPS_PER_SAMPLE = 20
 _SECOND_ROUND = 2  # times the steps of the first
 _LARGER_BUDGETS = 1.5, 1.2, 2.0
 
