@@ -99,8 +99,6 @@ class Region:
         """Whether the coordinates that slide are independent of all the others."""
         return isinstance(self.norm, LInf) and self.related is None
 
-    is_separable = is_box
-
     def separate(self) -> Tensor:
         """Return the mask, (n_coordinates,), of slides that no relation involves."""
         slides = (self.high > self.low).any(dim=0)
@@ -127,8 +125,13 @@ class Region:
             related=self.related and self.related.take(rows),
         )
 
-    def without_switches(self) -> "Region":
-        return replace(self, switches=None)
+    def for_training(self) -> "Region":
+        """Let integers that compete for the budget move by fractions too.
+
+        A few steps of PGD seldom round to one long whole step, so a network that is
+        trained on rounded rows learns to lean on just the coarsest columns.
+        """
+        return replace(self, grid=None) if self._ball.is_knapsack else self
 
     def holding(self, position: Tensor) -> "Region":
         """Fix the switches that a position asks for, and leave the rest to slide."""

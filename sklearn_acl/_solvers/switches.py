@@ -65,12 +65,6 @@ class Switches:
         """The coordinate of each row's own level, (n_rows, n_groups)."""
         return self.coordinates.T.gather(0, self.own)
 
-    @property
-    def allowed(self) -> Tensor:
-        """Where a row may switch to a level, (n_rows, n_groups, n_levels)."""
-        allowed = self.can_switch[..., None] & self.can_enter
-        return allowed.scatter(2, self.own[..., None], False)
-
     def choose(self, scores: Tensor) -> Tensor:
         """Return the legal switches that gain the most score, the best ones first."""
         own, offered = self.own_coordinates, scores[:, self.targets]
@@ -104,11 +98,6 @@ class Switches:
     def force_levels(self, position: Tensor, coordinates: Tensor) -> Tensor:
         """Make each row prefer the levels at some coordinates to any other switch."""
         return position.scatter(1, coordinates, 8.0)
-
-    def open_levels(self) -> list[tuple[int, int]]:
-        """List each (group, level) that some row may switch to."""
-        pairs = self.can_enter.nonzero()[self._open_targets().any(dim=0)]
-        return [(group, level) for group, level in pairs.tolist()]
 
     def movable(self) -> Tensor:
         """Return the mask of the rows that can make a switch."""
