@@ -68,25 +68,24 @@ def _read_matrix(X: Any) -> Input:
             "X mixes columns of numbers and of strings, but an ONNX input has one "
             "type. Fit and export with a DataFrame, which gives each column an input."
         )
-    cells, aliases = zip(*(_spell(column, None) for column in X.T), strict=True)
+    cells, aliases = zip(*(_spell(column) for column in X.T), strict=True)
     return Input(np.column_stack(cells), list(aliases))
 
 
 def _read_series(series: nw.Series) -> Input:
-    values, is_pandas = (
-        np.asarray(series.to_native()),
-        hasattr(series.to_native(), "iloc"),
-    )
-    is_nullable = is_pandas and not isinstance(series.to_native().dtype, np.dtype)
+    native, is_pandas = series.to_native(), series.implementation.is_pandas()
+    values = np.asarray(native)
+    is_nullable = is_pandas and not isinstance(native.dtype, np.dtype)
     if values.dtype.kind == "f" or (values.dtype.kind in "biu" and not is_nullable):
         return Input(values.astype(_input_dtype(values.dtype))[:, None])
     is_text = series.dtype in (nw.String, nw.Categorical, nw.Enum)
     is_empty = all(map(is_missing, values))
     if _holds_numbers(values) and not (is_text and is_empty):
         return Input(_as_floats(values)[:, None])
-    # Only a column of Python objects can hold more than one kind of missing value.
-    kinds = None if is_pandas and not is_nullable else [np.nan if is_pandas else None]
-    cells, aliases = _spell(values, kinds)
+    if is_pandas and not is_nullable:  # Python objects, which may be None or NaN
+        cells, aliases = _spell(values)
+    else:
+        cells, aliases = _spell(values, [np.nan if is_pandas else None])
     return Input(cells[:, None], [aliases])
 
 
@@ -108,7 +107,7 @@ def _as_floats(values: np.ndarray) -> np.ndarray:
 
 
 def _spell(
-    values: np.ndarray, kinds: list[Any] | None
+    values: np.ndarray, kinds: list[Any] | None = None
 ) -> tuple[np.ndarray, dict[str, Any]]:
     """Return a column as strings, and the missing value that some strings stand for.
 

@@ -66,9 +66,8 @@ def _nonlinearity(layer: Nonlinearity, columns: Columns) -> Tensor:
     if isinstance(layer, Monotone):
         x = apply_map(layer.function, graph, x)
     elif isinstance(layer, Normalize):
-        x = graph.add(
-            "Div", x, graph.add("Max", _norms(graph, x, layer.norm), MIN_NORM)
-        )
+        norms = graph.add("Max", _norms(graph, x, layer.norm), MIN_NORM)
+        x = graph.add("Div", x, norms)
     else:
         raise NotImplementedError(type(layer).__name__)
     carried = columns.select(range(layer.width, len(columns)))
