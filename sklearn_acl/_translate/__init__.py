@@ -1,6 +1,6 @@
 """Fitted scikit-learn steps, translated into plain numpy layers."""
 
-from . import categorical, monotone  # noqa: F401  (they register steps)
+from . import categorical, jumps, monotone  # noqa: F401  (they register steps)
 from .columns import Columns
 from .dispatch import (
     agree,

@@ -1,5 +1,6 @@
 """Imputers and category encoders: steps that ask which value a cell holds."""
 
+import warnings
 from copy import deepcopy
 from dataclasses import replace
 from typing import TypeAlias
@@ -11,6 +12,7 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 
 from .._labels import is_missing, is_number
 from .._memory import slices
+from .._table import Table
 from .circuit import Forms, as_number, same_level
 from .columns import Columns, Origin
 from .dispatch import call_quietly, refuse, translate
@@ -84,6 +86,7 @@ def _category_encoder(encoder: Encoder, columns: Columns) -> Columns:
         rows[np.arange(n_rows), positions[part]] = cells[part]
         tables.append(_encode(encoder, rows) - start[np.zeros(n_rows, dtype=int)])
     forms = sparse.csr_array(sparse.vstack(tables).T) @ circuit.read(registers)
+    _warn_of_unknown_targets(encoder, columns)
     return Columns.with_missing(circuit, forms)
 
 
@@ -95,6 +98,7 @@ def _origin(step: object, columns: Columns, position: int) -> Origin:
     if (
         adversary.can_change[origin.column]
         and origin.column not in adversary.categories.appended
+        and not np.isnan(adversary.table.column(origin.column)).all()
     ):
         raise ValueError(
             f"{type(step).__name__} looks for exact values in column "
@@ -118,14 +122,44 @@ def _levels(
     else:
         levels = [*sought, *(old for old, _ in origin.replacements)]
         if not all(is_number(level) or is_missing(level) for level in levels):
-            raise ValueError(
-                f"{type(step).__name__} was fitted on strings, but column "
-                f"{circuit.adversary.table.describe(column)} holds numbers. "
-                "to_torch takes numeric rows only; adversarial_examples takes the "
-                "DataFrame itself."
-            )
+            _check_all_missing(step, circuit.adversary.table, column)
+            levels = [level for level in levels if is_missing(level)] or [np.nan]
         flags = [circuit.cell_flag(column, as_number(v) or 0.0) for v in levels]
     return dict(zip(flags, map(origin.trace, levels), strict=True))
+
+
+def _check_all_missing(step: object, table: Table, column: int) -> None:
+    """A column of strings looks numeric if these rows hold none of them."""
+    if not np.isnan(table.column(column)).all():
+        raise ValueError(
+            f"{type(step).__name__} was fitted on strings, but column "
+            f"{table.describe(column)} holds numbers. to_torch takes numeric rows "
+            "only; adversarial_examples takes the DataFrame itself."
+        )
+
+
+def _warn_of_unknown_targets(encoder: Encoder, columns: Columns) -> None:
+    """A listed level that neither X nor the encoder has is probably a typo."""
+    table, categories = (
+        columns.circuit.adversary.table,
+        columns.circuit.adversary.categories,
+    )
+    for origin, known in zip(columns.origins, encoder.categories_, strict=True):
+        if origin is None or origin.column not in categories.appended:
+            continue
+        cells = np.setdiff1d(
+            categories.appended[origin.column][0], table.column(origin.column)
+        )
+        listed = (table.level(origin.column, cell) for cell in cells[~np.isnan(cells)])
+        seen = set(known.tolist()) | set(known)
+        if unknown := [level for level in listed if origin.trace(level) not in seen]:
+            warnings.warn(
+                f"The threat's categories lists {unknown[:5]} for column "
+                f"{table.describe(origin.column)}, but neither X nor "
+                f"{type(encoder).__name__} has such a level, so it is encoded as an "
+                "unknown one. If that is not meant, check its spelling.",
+                stacklevel=2,
+            )
 
 
 def _reference_row(encoder: Encoder, columns: Columns) -> np.ndarray:

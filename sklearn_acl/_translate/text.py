@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.feature_extraction.text import (
     CountVectorizer,
     HashingVectorizer,
@@ -19,7 +20,8 @@ def check_not_raw_text(
     if isinstance(X, list | tuple):
         is_text = bool(X) and isinstance(X[0], str | bytes)
     else:
-        is_flat = len(getattr(X, "shape", ())) == 1 and len(X) > 0
+        shape = () if sparse.issparse(X) else getattr(X, "shape", ())
+        is_flat = len(shape) == 1 and shape[0] > 0
         is_text = is_flat and isinstance(np.asarray(X)[0], str | bytes)
     if not is_text:
         return

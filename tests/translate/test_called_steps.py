@@ -37,7 +37,6 @@ from sklearn_acl import (
 
 from ..helpers import blobs, small_encoder
 
-pytestmark = pytest.mark.filterwarnings("ignore:invalid value encountered in subtract")
 MONEY = ["amount", "income"]
 
 
@@ -163,7 +162,9 @@ def test_row_wise_code_is_attacked_but_not_certified(front, name):
 def test_training_through_a_ratio():
     X, y = loans(120)
     threat = ThreatModel(immutable=["note", "rate", "retries"])
-    encoder = small_encoder(preprocessor=with_ratio(), threat=threat, epsilon=0.5, batch_size=40)
+    encoder = small_encoder(
+        preprocessor=with_ratio(), threat=threat, epsilon=0.5, batch_size=40
+    )
     model = make_pipeline(encoder, LogisticRegression()).fit(X, y)
     X, y = X[:30], y[:30]
     truth = survivors(model, X, y, 0.5, n_ticks=7)

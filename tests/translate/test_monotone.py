@@ -98,8 +98,21 @@ def test_a_box_that_ends_on_jumps(step, dtype):
     )
     survives = model.predict(adversarial_examples(model, X, y, epsilon=0.2)) == y
     certified = certify(model, X, y, epsilon=0.2).certified
-    assert (beyond <= certified).all() and (certified <= survives).all()
-    assert (survives <= inside).all() and 0.2 < certified.mean() < 0.9
+    assert (beyond <= certified).all()
+    assert (certified <= survives).all()
+    assert (survives <= inside).all()
+    assert 0.2 < certified.mean() < 0.9
+
+
+@pytest.mark.parametrize("step", [UNIFORM, Binarizer(threshold=0.3)], ids=name)
+def test_ties_that_differ_by_rounding_are_told_apart(step):
+    X, y = ties()
+    X[:, 1] = np.where(X[:, 0] > 2, 0.1 + 0.2, np.where(X[:, 0] > 1, 0.3, 0.1))
+    model = make_pipeline(step, LogisticRegression()).fit(X, y)
+    options = {"epsilon": 0.5, "threat": ThreatModel(immutable=[1])}
+    direction = -np.sign(model[-1].coef_) * (2 * y - 1)[:, None] * [1, 0, 1]
+    worst = model.predict(X + 0.5 * direction) == y
+    assert (certify(model, X, y, **options).certified == worst).all()
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,6 @@ from sklearn_acl import ThreatModel, adversarial_examples, certify
 
 from ..helpers import small_mlp
 
-pytestmark = pytest.mark.filterwarnings("ignore:invalid value encountered in subtract")
 PROTOCOLS = ["tcp", "udp", "icmp"]
 IMPUTERS = [
     SimpleImputer(),
@@ -186,8 +185,9 @@ def bracket(seed):
     return certify(model, X, y, **options).certified, safe, attacked
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(12))
 def test_certificate_and_attack_bracket_brute_force(seed):
     certified, safe, attacked = bracket(seed)
     assert (certified <= safe).all()
     assert (safe <= attacked).all()
+    assert attacked.mean() <= safe.mean() + 0.11

@@ -246,6 +246,34 @@ def test_a_code_that_would_slide_is_refused():
     assert moved.tolist() == [[1], [0], [0], [1]]
 
 
+def test_a_listed_level_that_nothing_knows_is_pointed_out():
+    X, y = orders()
+    front = branches((OneHotEncoder(handle_unknown="ignore"), ["country"]))
+    model = make_pipeline(front, LogisticRegression()).fit(X, y)
+    rows = (X.country != "uk").to_numpy()
+    threat = ThreatModel(categories={"country": ["uk", "spain"]})
+    with pytest.warns(UserWarning, match=r"\['spain'\] for column 'country'"):
+        adversarial_examples(model, X[rows], y[rows], epsilon=1, threat=threat)
+
+
+def test_a_column_of_strings_may_be_empty_in_the_scored_rows():
+    X, y = orders()
+    X["country"] = X.country.astype(object).where(X.is_new, np.nan)
+    encoder = OneHotEncoder(), ["country", "channel"]
+    front = branches((StandardScaler(), ["amount"]), encoder)
+    model = make_pipeline(front, LogisticRegression()).fit(X, y)
+    X, y = X[~X.is_new], y[~X.is_new]
+    threat = ThreatModel(categories={"channel": ["web"]})
+    moved = adversarial_examples(model, X, y, epsilon=1, threat=threat)
+    edits = [
+        X.assign(amount=X.amount + move, channel=channel)
+        for move in (-1, 1)
+        for channel in (X.channel, X.channel.where(X.channel.isna(), "web"))
+    ]
+    expected = np.all([model.predict(rows) == y for rows in edits], axis=0)
+    assert ((model.predict(moved) == y) == expected).all()
+
+
 def test_log1p_out_of_its_domain_asks_for_bounds():
     X, y = positive_blobs()
     model = make_pipeline(LOG1P, LogisticRegression()).fit(X, y)
