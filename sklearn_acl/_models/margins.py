@@ -29,6 +29,8 @@ class Margins:
     ----------
     lowest : Tensor of shape (n_rows, n_classes)
         The least by which each row's own logit exceeds each other logit.
+    is_constant : ndarray of bool, shape (n_rows,)
+        The rows whose logits cannot change, as when they stay on plateaus.
     """
 
     def __init__(
@@ -39,6 +41,7 @@ class Margins:
         decision: Decision,
     ) -> None:
         self._bounds, self._is_linear = LogitBounds(network, region), not network.layers
+        self.is_constant = self._bounds.is_constant().numpy()
         self._labels, self._link = torch.tensor(labels), decision.link
         self._slack = torch.tensor(decision.slack)
         offsets = torch.tensor(decision.offsets)

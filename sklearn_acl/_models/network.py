@@ -84,11 +84,13 @@ class NetworkModel(Model):
                 labels = task.labels[chunk.rows]
                 margins = Margins(self.around(chunk), chunk.region, labels, rule)
                 correct[chunk.rows] &= self._survives(chunk, margins).numpy()
-                if scores is not None:
-                    if (worst := self._bound_scores(margins, scores.dtype)) is None:
-                        scores = None
-                    else:
-                        scores[chunk.rows] = worst[:, -scores.shape[1] :]
+                if scores is None:
+                    continue
+                if (worst := self._bound_scores(margins, scores.dtype)) is None:
+                    scores = None
+                    continue
+                varies = ~margins.is_constant  # a bound's slack would lose a tie
+                scores[chunk.rows[varies]] = worst[varies, -scores.shape[1] :]
         return Proof(correct, scores)
 
     def around(

@@ -15,7 +15,7 @@ from sklearn.model_selection import (
     TunedThresholdClassifierCV,
 )
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler
 from sklearn.svm import SVC
 
 from sklearn_acl import (
@@ -221,3 +221,12 @@ def test_what_cannot_be_bounded_is_refused_by_name():
     X, y = blobs()
     with pytest.raises(UnsupportedError, match="SVC"):
         certify(SVC().fit(X, y), X, y, epsilon=0.1)
+
+
+def test_rows_that_stay_on_a_plateau_keep_their_ties():
+    X, y = np.array([[-3.0], [-2.0], [0.9], [3.0], [2.0], [-4.0]]), np.arange(6) // 3
+    clipped = MinMaxScaler(clip=True).fit([[0.0], [1.0]])
+    model = make_pipeline(clipped, linear([1]))
+    # Of the nine pairs, four are in order and four tie: 0.9 can reach the plateau at 1.
+    # That row has a range, so its bound gives up its two ties.
+    assert certify(model, X, y, epsilon=0.5).auc == pytest.approx(5 / 9)

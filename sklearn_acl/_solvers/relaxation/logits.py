@@ -34,11 +34,15 @@ class LogitBounds:
         if _ends_in_unit_embedding(network):
             head: Any = network.layers[-1]
             self._weight, self._bias = dense(head.weight), head.bias
-            body = Relaxation(replace(network, layers=network.layers[:-2]), region)
+            self._relaxation = Relaxation(replace(network, layers=network.layers[:-2]), region)
             main_axis = torch.linalg.svd(self._weight, full_matrices=False).Vh[0]
-            self._sphere = Sphere(body, main_axis)
+            self._sphere = Sphere(self._relaxation, main_axis)
         else:
             self._relaxation = Relaxation(network, region)
+
+    def is_constant(self) -> Tensor:
+        """Return the mask of the rows whose logits no perturbation changes."""
+        return (self._relaxation.last_low == self._relaxation.last_high).all(dim=1)
 
     def lowest(
         self, rows: Tensor, weights: Tensor, needed: Tensor, *, tune: bool = False
