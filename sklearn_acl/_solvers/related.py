@@ -12,6 +12,7 @@ from .ball import Ball, toward_zero
 from .norms import rounding_error
 
 _UNBOUNDED = 1e100  # finite, so that a weight of 0 cancels it
+_LARGEST_MOVE = 1e30
 _DUAL_STEPS = 12
 _DUAL_TOLERANCE = 1e-4
 _SPARE_CUTS = 6
@@ -284,7 +285,8 @@ class Related:
         return torch.where(excess > noise @ self.matrix.abs().T, excess, 0)
 
     def _holds(self, moves: Tensor, error: float) -> Tensor:
-        is_finite = (moves.abs() < torch.finfo(torch.float32).max ** 0.5).all(dim=1)
+        # Networks are attacked in float32, where anything larger would overflow.
+        is_finite = (moves[:, self.places].abs() < _LARGEST_MOVE).all(dim=1)
         return is_finite & ~self._excess(moves, error).any(dim=1)
 
     def _cut(self, delta: Tensor, grid: Tensor | None) -> Tensor:
