@@ -2,87 +2,89 @@
 
     python -m benchmarks.ablation --data-dir DIR
 
-It scores validation rows cut from the training rows, so it is safe to tune on.
+It scores validation rows cut from the training rows, so it is safe to tune on. The
+measure is AUC on the two-class tables, and accuracy on the other sets.
 """
 
 import argparse
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import train_test_split
 
-from benchmarks.datasets import MAX_TEST_ROWS, Task, make_task
-from benchmarks.judge import judge
+from benchmarks.datasets import TABLES, make_table_task, make_task
+from benchmarks.judge import judge, judge_auc
 from benchmarks.robustness import ours, print_table
+from sklearn_acl._training import recipe
 
 TRAINING = "sklearn_acl._training"
+SETS = ["german", "sonar", "pc1", "caravan", "digits", "waveform"]
 
 
-def plain_logits(
-    embedded: Any, labels: Any, weights: Any, rule: Any, width: Any
-) -> Any:
+def plain_logits(embedded: Any, labels: Any, weights: Any, rule: Any, *_: Any) -> Any:
     return rule
 
 
 # Parameters of the encoder, or else private names to replace.
 VARIANTS: dict[str, dict[str, Any]] = {
     "Default": {},
+    "Labels as they are": {f"{TRAINING}.fit._TEACHER_SHARE": 0.0},
+    "No column maps": {"column_maps": False},
+    "Column maps without plateaus": {f"{TRAINING}.knots._plateaus": lambda *_: []},
+    "Classes in their own shares": {
+        f"{TRAINING}.recipe.{name}": getattr(recipe, name)._replace(balance=0)
+        for name in ("_TWO_CLASSES", "_MANY_CLASSES")
+    },
     "Logits in place of the readout": {f"{TRAINING}.fit.class_readout": plain_logits},
-    "No label smoothing": {f"{TRAINING}.block_loss._SMOOTHING": 0.0},
-    "No giving up on hopeless rows": {f"{TRAINING}.block_loss._GIVE_UP": 0.0},
-    "No noise": {"noise": 0},
+    "No label smoothing": {
+        f"{TRAINING}.block_loss._SMOOTHING_OF_{n}": 0.0 for n in ("TWO", "MANY")
+    },
     "λ = 0": {"l1_lambda": 0},
+    "ε = 0": {"epsilon": 0},
     "Adam": {"solver": "adam"},
     "No weight decay": {f"{TRAINING}.muon._DECAY_PER_RATE": 0.0},
-    "Random starts": {"attack_start": "random"},
-    "No floor under the scaling": {f"{TRAINING}.inputs._MIN_SPREAD_IN_BUDGETS": 0.0},
     "Pairwise NT-Xent": {"loss": "nt_xent"},
 }
 
 
-def validation_task(name: str, data_dir: Path | None) -> Task:
-    task = make_task(name, data_dir)
-    size = min(MAX_TEST_ROWS, int(0.3 * len(task.y_train)))
-    X, X_held, y, y_held = train_test_split(
-        task.X_train,
-        task.y_train,
-        test_size=size,
-        stratify=task.y_train,
-        random_state=1,
-    )
-    return replace(task, X_train=X, y_train=y, X_test=X_held, y_test=y_held)
-
-
-def measure(changes: dict[str, Any], task: Task) -> dict[str, float]:
-    params = {name: value for name, value in changes.items() if "." not in name}
+def measure(
+    changes: dict[str, Any], name: str, data_dir: Path, seed: int
+) -> list[float]:
+    """Return the clean and the attacked figure of one fit."""
+    make = make_table_task if name in TABLES else make_task
+    task = make(name, data_dir, seed=seed, validation=True)
+    params = {key: value for key, value in changes.items() if "." not in key}
     with ExitStack() as patches:
-        for name in changes.keys() - params.keys():
-            patches.enter_context(patch(name, changes[name]))
-        return asdict(judge(ours(task, 0, **params), task))
+        for key in changes.keys() - params.keys():
+            patches.enter_context(patch(key, changes[key]))
+        model = ours(task, seed, **params)
+    figures = judge_auc(model, task) if name in TABLES else asdict(judge(model, task))
+    return [figures["clean"], figures["robust"]]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data-dir", type=Path)
-    parser.add_argument("--sets", nargs="+", default=["digits", "spambase", "waveform"])
+    parser.add_argument("--data-dir", type=Path, required=True)
+    parser.add_argument("--sets", nargs="+", default=SETS)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     args = parser.parse_args()
-    tasks = {name: validation_task(name, args.data_dir) for name in args.sets}
     rows = {}
     for variant, changes in VARIANTS.items():
-        runs = [measure(changes, task) for task in tasks.values()]
-        figures = [(run["clean"], run["robust"]) for run in runs]
+        figures = [
+            np.mean([measure(changes, name, args.data_dir, s) for s in args.seeds], 0)
+            for name in args.sets
+        ]
         cells = [
             f"{clean:.3f} / {robust:.3f}"
             for clean, robust in (*figures, np.mean(figures, axis=0))
         ]
-        rows[variant] = dict(zip([*tasks, "Mean"], cells, strict=True))
+        rows[variant] = dict(zip([*args.sets, "Mean"], cells, strict=True))
         print(variant, *cells, sep="; ", flush=True)
-    print_table("Clean / robust accuracy", "Change", pd.DataFrame(rows).T)
+    print_table("Clean / under attack", "Change", pd.DataFrame(rows).T)
 
 
 if __name__ == "__main__":

@@ -55,8 +55,8 @@ class AdversarialContrastiveEncoder(
     l1_lambda : float or "auto", default="auto"
         The paper's λ, on the first layer's weights as trained. "auto" is
         c √(n_features / n_classes) / (n_samples + 300) for the block loss, where c is
-        0.25 for two classes and 0.6 for more. For the other losses it is 1e-4, and it
-        is never over 2 / n_features.
+        0.25 for two classes, 0.6 for more, and 0.2 for the linear backbone. For the
+        other losses it is 1e-4, and it is never over 2 / n_features.
     preprocessor : transformer, default=None
         Cloned, fitted and trained through, so that `epsilon` and `threat` speak of
         raw columns.
@@ -99,8 +99,9 @@ class AdversarialContrastiveEncoder(
         pickle: see `forget_training_rows`.
     max_iter : int or "auto", default="auto"
         Epochs. For the block loss, "auto" makes from 120 updates on 100 rows to 420 on
-        10,000, or from 200 to 600 with over two classes. For the others it makes 1,000,
-        but stops at 100 epochs. It is never less than one epoch.
+        10,000; from 200 to 600 with over two classes; and from 600 to 1,000 for the
+        linear backbone. For the other losses it makes 1,000, but stops at 100 epochs.
+        It is never less than one epoch.
     batch_size : int or "auto", default="auto"
         The most rows in an update. "auto" is 256 for the block loss if `max_iter` is
         "auto" too, else 128.
@@ -108,7 +109,7 @@ class AdversarialContrastiveEncoder(
         "auto" is Muon for the block loss, else Adam.
     learning_rate : float or "auto", default="auto"
         The peak rate. Muon's steps, which have unit norm, are ten times that long.
-        "auto" is 5e-3, or less for a block loss that has enough updates.
+        "auto" is from 2.5e-3 to 8e-3 for the block loss, else 5e-3.
     schedule : {"one_cycle", "constant"}, default="one_cycle"
         An ``LRScheduler`` in `callbacks` takes its place.
     callbacks : list of skorch callbacks, default=None

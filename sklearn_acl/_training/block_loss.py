@@ -11,11 +11,15 @@ from torch import Tensor
 from .backbone import Backbone
 from .batches import Batch
 from .contrast import UNUSED, Contrast, choose_negatives
+from .recipe import Recipe
 from .schedule import one_cycle
 
 # Label smoothing keeps every row's error from vanishing, which the readout relies on.
 # The readout of two classes is only a scale, and needs little of it.
 _SMOOTHING_OF_TWO, _SMOOTHING_OF_MANY = 0.02, 0.1
+# A linear map cannot save every row, so by the end a row counts as its probability to
+# this power. Rows that the attacker always wins then stop pulling the boundary.
+_LINEAR_GIVE_UP = 0.6
 # How many batches the running class means remember.
 _MEMORY = 100
 
@@ -33,12 +37,13 @@ class BlockLoss:
 
     def __init__(
         self,
+        recipe: Recipe,
         priors: np.ndarray,
         means: Tensor,
-        n_negatives: int | None,
         generator: torch.Generator,
     ) -> None:
-        self.n_negatives, self.generator = n_negatives, generator
+        self.n_negatives, self.generator = recipe.n_negatives, generator
+        self.give_up = _LINEAR_GIVE_UP if recipe.backbone == "linear" else 0
         self.log_priors, self.means = torch.tensor(np.log(priors)).to(means), means
         self.smoothing = _SMOOTHING_OF_TWO if len(priors) == 2 else _SMOOTHING_OF_MANY
         self._classes = torch.arange(len(priors), device=means.device)
@@ -55,7 +60,11 @@ class BlockLoss:
         uniform = used / used.sum(dim=-1, keepdim=True)
         smoothed = contrast.targets.lerp(uniform, self.smoothing)
         self._update_means(contrast.targets, anchors.detach(), one_cycle(progress))
-        return -(contrast.scores(anchors).log_softmax(dim=1) * smoothed).sum(dim=1)
+        log_proba = contrast.scores(anchors).log_softmax(dim=1)
+        if self.give_up:
+            own = (log_proba.detach() * contrast.targets).sum(dim=1, keepdim=True)
+            smoothed = smoothed * (self.give_up * progress * own).exp()
+        return -(log_proba * smoothed).sum(dim=1)
 
     def keys(self) -> Tensor:
         """Return the weights, of shape (n_classes, width), that give the logits."""

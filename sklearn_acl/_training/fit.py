@@ -20,8 +20,9 @@ from .pair_loss import PairLoss
 from .positives import make_positives
 from .probe import FrozenEmbedding
 from .readout import class_readout
+from .readout_penalty import SHRINKAGE, ReadoutPenalty, needs_penalty
 from .recipe import Recipe
-from .sampling import ClassSampler, Labels, Shuffler, balance
+from .sampling import ClassSampler, Labels, Shuffler
 from .targets import class_targets
 
 _ROWS_PER_MEAN = 256
@@ -82,13 +83,14 @@ class _Trainer:
         self, recipe: Recipe, backbone: Backbone, title: str
     ) -> tuple[Layer, list[float]]:
         """Minimise the block loss. Return the map to logits, and the loss curve."""
-        sampler = ClassSampler(self.labels, self.targets, self.seed)
+        sampler = ClassSampler(self.labels, self.targets, recipe.balance, self.seed)
         means = self._class_means(backbone)
-        loss = BlockLoss(
-            sampler.drawn_priors, means, recipe.n_negatives, self.generator
-        )
+        loss = BlockLoss(recipe, sampler.drawn_priors, means, self.generator)
+        penalty = None
+        if needs_penalty(self.recipe, self.labels):
+            penalty = ReadoutPenalty(self.inputs, self.labels, loss, sampler.priors)
         batches = Batches(recipe, self.inputs, sampler, None, self.seed)
-        objective = Objective(batches, loss, self.generator)
+        objective = Objective(batches, loss, self.generator, penalty)
         loss_curve = optimize(backbone, objective, batches, title)
         # The table's own priors undo the oversampling of rare classes.
         return (loss.keys().cpu().double().numpy(), np.log(sampler.priors)), loss_curve
@@ -97,7 +99,7 @@ class _Trainer:
         """Minimise a pairwise loss, and return the loss curve."""
         recipe, codes, classes = self.recipe, self.labels.codes, None
         if recipe.positives == "labels":
-            boost = self.targets.mean(axis=0) ** -balance(recipe.n_classes)
+            boost = self.targets.mean(axis=0) ** -recipe.balance
             classes = np.where(codes < 0, (self.targets * boost).argmax(axis=1), codes)
         sampler = Shuffler(self.labels, classes, self.generator)
         positives = make_positives(recipe, self.inputs, classes, self.seed)
@@ -146,7 +148,10 @@ def _readout(
     known = labels.codes >= 0 if labels.codes.min() < 0 else slice(None)  # a view
     codes = labels.codes[known]
     weights = labels.sample_weight[known] * labels.class_weight[codes]
-    return class_readout(embedded[known], codes, weights, rule, recipe.n_outputs)
+    arguments = embedded[known], codes, weights, rule, recipe.n_outputs
+    if needs_penalty(recipe, labels):
+        return class_readout(*arguments, shrinkages=[SHRINKAGE], min_eigenvalue=0.02)
+    return class_readout(*arguments)
 
 
 def _check_result(embedded: np.ndarray) -> None:

@@ -21,11 +21,15 @@ class Objective(nn.Module):
     """mean of max over δ of loss(f(x + δ)), plus λ‖W₁‖₁."""
 
     def __init__(
-        self, batches: Batches, loss: BlockLoss | PairLoss, generator: torch.Generator
+        self,
+        batches: Batches,
+        loss: BlockLoss | PairLoss,
+        generator: torch.Generator,
+        extra_penalty: Callable[[Backbone], Tensor] | None = None,
     ) -> None:
         super().__init__()
         self.recipe = recipe = batches.recipe
-        self.loss, self.generator = loss, generator
+        self.loss, self.generator, self.extra_penalty = loss, generator, extra_penalty
         self.n_updates, self._updates = recipe.max_iter * len(batches), count()
         adversary, n_rows = batches.inputs.adversary, batches.inputs.n_rows
         self._moves = adversary.moves_anything
@@ -49,6 +53,8 @@ class Objective(nn.Module):
         progress = progress_at(next(self._updates), self.n_updates)
         losses = self.loss(contrast, backbone(batch.features(delta)), progress)
         penalty = self.recipe.l1_lambda * backbone.first_layer_norm()
+        if self.extra_penalty is not None:
+            penalty = penalty + self.extra_penalty(backbone)
         return (losses * batch.weights).mean() + penalty
 
     def _attack(self, backbone: Backbone, contrast: Contrast, batch: Batch) -> Tensor:

@@ -9,6 +9,8 @@ That needs G to be symmetric, which it nearly is, and positive definite, which h
 when the logits are a little under-confident on clean rows.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.linalg import helmert
 from scipy.special import softmax
@@ -16,8 +18,6 @@ from scipy.special import softmax
 from .._memory import batches
 from .._translate.embedding import Layer
 
-_SHRINKAGES = (1.0, 0.8, 0.65)
-_MIN_EIGENVALUE = 0.2  # as a share of the mean
 _SPARE_SCALE = 0.05
 
 
@@ -27,22 +27,27 @@ def class_readout(
     weights: np.ndarray,
     rule: Layer,
     n_components: int,
+    *,
+    shrinkages: Sequence[float] = (1.0, 0.8, 0.65),
+    min_eigenvalue: float = 0.2,
 ) -> Layer:
     """Return the readout for a head that will be fitted on these rows.
 
     `embedded` has shape (n_rows, width), and `weights` are the head's for each row.
     The rule takes one output fewer than there are classes; any more are kept faint.
+    The logits are scaled by each of `shrinkages` in turn, until G's least eigenvalue
+    is `min_eigenvalue` times the mean.
     """
     keys, offsets = rule
     centre = embedded.mean(axis=0)
     contrasts = helmert(len(keys))  # adding a constant to every logit changes nothing
     rank = min(len(contrasts), embedded.shape[1])
-    for shrinkage in _SHRINKAGES:
+    for shrinkage in shrinkages:
         shrunk_rule = shrinkage * keys, shrinkage * offsets
         pull = _pull(embedded, centre, labels, weights, shrunk_rule)
         to_logits = shrinkage * contrasts @ keys
         strengths, directions = _leading(contrasts @ pull @ to_logits.T, rank)
-        floor = _MIN_EIGENVALUE * np.abs(strengths).mean() + 1e-12
+        floor = min_eigenvalue * np.abs(strengths).mean() + 1e-12
         if strengths.min() >= floor:
             break
     weight = (directions / np.sqrt(strengths.clip(min=floor))).T @ to_logits

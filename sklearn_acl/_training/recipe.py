@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 from itertools import pairwise
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -14,15 +14,27 @@ from .._validation import check_count, check_number, check_option, check_verbose
 
 _WIDTH = 32
 _PAIR_UPDATES, _MAX_PAIR_EPOCHS = 1000, 100
-# Of the block loss, on 100 rows or fewer and on 10,000 or more.
-_UPDATES_OF_TWO, _UPDATES_OF_MANY = (120, 420), (200, 600)
-_PROBE_UPDATES = 200
+_PROBE_UPDATES, _PROBE_RATE = 200, 1e-2
 _MAX_RATE = 5e-3
 # `layers_` writes the column maps out as a dense matrix, quadratic in the columns.
 _MAX_MAPPED_FEATURES = 2_000
 # Up to here, one signed step trains as well as two do under ℓ∞.
 _MAX_ONE_STEP_COLUMNS = 200
 _SIZES = "Lower hidden_layer_sizes or n_components"
+
+
+class _BlockDefaults(NamedTuple):
+    """The block loss's defaults for one kind of model, chosen on validation rows."""
+
+    n_updates: tuple[int, int]  # on 100 rows or fewer, and on 10,000 or more
+    learning_rate: float
+    l1_factor: float
+    balance: float
+
+
+_TWO_CLASSES = _BlockDefaults((120, 420), 2.5e-3, l1_factor=0.25, balance=1.0)
+_MANY_CLASSES = _BlockDefaults((200, 600), 4e-3, l1_factor=0.6, balance=0.5)
+_LINEAR = _BlockDefaults((600, 1000), 8e-3, l1_factor=0.2, balance=0.5)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,7 +117,7 @@ class Recipe:
             n_negatives=None,
             l1_lambda=0.0,
             solver="muon",
-            learning_rate=2 * _MAX_RATE,
+            learning_rate=_PROBE_RATE,
             schedule="one_cycle",
             batch_size=256,
             callbacks=None,
@@ -187,10 +199,21 @@ class Recipe:
         return self.n_classes - 1 if self.contrasts_classes else self.width
 
     @property
+    def balance(self) -> float:
+        """See `ClassSampler`."""
+        return self._block_defaults.balance
+
+    @property
     def bare_callbacks(self) -> list[Any]:
         """The callbacks, without the names that skorch lets them be paired with."""
         items = self.callbacks or ()
         return [item[-1] if isinstance(item, tuple | list) else item for item in items]
+
+    @property
+    def _block_defaults(self) -> _BlockDefaults:
+        if self.backbone == "linear":
+            return _LINEAR
+        return _TWO_CLASSES if self.n_classes == 2 else _MANY_CLASSES
 
     @property
     def _is_nt_xent(self) -> bool:
@@ -222,8 +245,8 @@ class Recipe:
     def _decide_for_classes(self, adversary: Adversary, n_features: int) -> Self:
         """The defaults of the block loss."""
         n_rows, is_binary = adversary.table.n_rows, self.n_classes == 2
-        limits = _UPDATES_OF_TWO if is_binary else _UPDATES_OF_MANY
-        n_updates = float(np.interp(np.log10(n_rows), [2, 4], limits))
+        defaults = self._block_defaults
+        n_updates = float(np.interp(np.log10(n_rows), [2, 4], defaults.n_updates))
         recipe = self._decide(
             hidden_layer_sizes=(128, 64),
             # A given number of epochs is often small, and needs more updates in each.
@@ -242,11 +265,11 @@ class Recipe:
             )
         # A short fit needs long steps.
         shortfall = max(n_updates / (recipe.max_iter * recipe.n_batches(n_rows)), 1)
-        rate = (2.5e-3 if is_binary else 4e-3) * shortfall**0.5
+        rate = defaults.learning_rate
         l1_lambda = (n_features / self.n_classes) ** 0.5 / (n_rows + 300)
         return recipe._decide(
-            learning_rate=min(rate, _MAX_RATE),
-            l1_lambda=_capped((0.25 if is_binary else 0.6) * l1_lambda, n_features),
+            learning_rate=min(rate * shortfall**0.5, max(rate, _MAX_RATE)),
+            l1_lambda=_capped(defaults.l1_factor * l1_lambda, n_features),
         )
 
     def _epochs(self, n_updates: float, n_rows: int) -> int:

@@ -6,9 +6,6 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import torch
 
-# How far towards equal shares the classes are drawn, in log odds.
-_BALANCE_OF_TWO, _BALANCE_OF_MANY = 1.0, 0.5
-
 
 @dataclass(frozen=True)
 class Labels:
@@ -71,6 +68,8 @@ class ClassSampler:
     ----------
     targets : ndarray of shape (n_rows, n_classes)
         Each row's class probabilities.
+    balance : float
+        How far towards equal shares the classes are drawn, in log odds: from 0 to 1.
 
     Attributes
     ----------
@@ -78,10 +77,12 @@ class ClassSampler:
         The classes' weighted shares of the table, and of the training loss.
     """
 
-    def __init__(self, labels: Labels, targets: np.ndarray, seed: int) -> None:
+    def __init__(
+        self, labels: Labels, targets: np.ndarray, balance: float, seed: int
+    ) -> None:
         totals = labels.sample_weight @ targets * labels.class_weight
         self.priors = (totals / totals.sum()).clip(min=1e-12)
-        boost = self.priors ** -balance(len(totals))
+        boost = self.priors**-balance
         self.drawn_priors = self.priors * boost / (self.priors @ boost)
         masses = targets * (labels.class_weight * boost)
         masses *= labels.sample_weight[:, None]
@@ -112,7 +113,3 @@ class ClassSampler:
         return Draws(
             rows, classes, self._weights[rows], self._attacked[classes], carries
         )
-
-
-def balance(n_classes: int) -> float:
-    return _BALANCE_OF_TWO if n_classes == 2 else _BALANCE_OF_MANY

@@ -2,12 +2,15 @@
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.pipeline import make_pipeline
 
 from sklearn_acl import (
     AdversarialContrastiveEncoder,
+    LabeledOnly,
+    ThreatModel,
     certify,
     make_adversarial_scorer,
 )
@@ -53,6 +56,17 @@ def test_the_head_does_not_undo_a_pairwise_loss(params):
     model = make_pipeline(encoder, LogisticRegression()).fit(*rows(0))
     assert make_adversarial_scorer("accuracy", epsilon=0.25)(model, *rows(1)) > 0.82
     assert encoder.n_components_ == 32
+
+
+def test_a_head_on_a_few_labels_keeps_the_linear_rule(monkeypatch):
+    X, y = load_digits(return_X_y=True)
+    X, y, few = X[:500], y[:500], np.where(np.arange(500) < 50, y[:500], -1)
+    attacker = {"epsilon": 2.4, "threat": ThreatModel(bounds=(0, 16))}
+    encoder = small_encoder(backbone="linear", unlabeled=-1, max_iter=60, **attacker)
+    model = make_pipeline(encoder, LabeledOnly(LogisticRegression()))
+    ours = certify(model.fit(X, few), X, y, **attacker).accuracy
+    monkeypatch.setattr("sklearn_acl._training.readout_penalty._MAX_LABELS", 0)
+    assert ours > certify(model.fit(X, few), X, y, **attacker).accuracy + 0.04
 
 
 @pytest.mark.parametrize(

@@ -58,10 +58,9 @@ def test_the_attacker_raises_something_that_orders_rows_as_the_loss_does(loss):
     assert (contrast.loss(anchors)[order].diff() >= 0).all()
 
 
-def block_loss(n_negatives=None):
-    return BlockLoss(
-        PRIORS, torch.tensor(POSITIVES[:3]), n_negatives, torch.Generator()
-    )
+def block_loss(**params):
+    recipe = Recipe.from_params(AdversarialContrastiveEncoder(**params).get_params())
+    return BlockLoss(recipe, PRIORS, torch.tensor(POSITIVES[:3]), torch.Generator())
 
 
 def batch_of(labels):
@@ -69,8 +68,9 @@ def batch_of(labels):
 
 
 @pytest.mark.parametrize("n_negatives", [None, 1])
-def test_block_loss(n_negatives):
-    loss = block_loss(n_negatives)
+@pytest.mark.parametrize(("backbone", "power"), [("mlp", 0), ("linear", 0.3)])
+def test_block_loss(n_negatives, backbone, power):
+    loss = block_loss(n_negatives=n_negatives, backbone=backbone)
     contrast = loss.contrast(None, batch_of(LABELS))
     ours = loss(contrast, torch.tensor(ANCHORS), progress=0.5)
     keys = [mean - POSITIVES[:3].mean(axis=0) for mean in POSITIVES[:3]]
@@ -85,7 +85,9 @@ def test_block_loss(n_negatives):
         entropy = -sum(
             (0.9 * (c == label) + 0.1 / len(used)) * math.log(proba[c]) for c in used
         )
-        assert ours[i].item() == pytest.approx(entropy, rel=1e-4)
+        assert ours[i].item() == pytest.approx(
+            proba[label] ** power * entropy, rel=1e-4
+        )
 
 
 def test_class_means_follow_the_anchors_and_outlast_a_batch_that_lacks_them():

@@ -10,7 +10,7 @@ from sklearn_acl._training.sampling import ClassSampler, Labels
 def sampler(targets, sample_weight, class_weight, attacked=(True, True)):
     codes = targets.argmax(axis=1)
     labels = Labels(codes, sample_weight, np.array(class_weight), np.array(attacked))
-    return ClassSampler(labels, targets, seed=0)
+    return ClassSampler(labels, targets, balance=1, seed=0)
 
 
 @settings(max_examples=10, deadline=None)
