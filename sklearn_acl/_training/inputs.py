@@ -110,6 +110,7 @@ class Inputs:
             self._front, coordinates, adversary.unit, torch.float32, device
         )
         region = Region.around(adversary, coordinates, attacked, torch.float32, device)
+        region = region.for_training()
         if not self._front.is_linear:  # a flat step would stop the attack
             features = features.with_secants(*region.hull())
         if self._shifts is not None:

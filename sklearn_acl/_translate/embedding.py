@@ -28,7 +28,8 @@ class Embedding(NamedTuple):
 
     def __call__(self, X: Any) -> np.ndarray:
         widths = [len(bias) for _, bias in self.layers]
-        widest = max(*widths, 0 if self.maps is None else X.shape[1])
+        # The maps hold several arrays of the rows' size at once.
+        widest = max(*widths, 0 if self.maps is None else 8 * X.shape[1])
         embedded = np.empty((X.shape[0], widths[-1]))
         for rows in batches(X, widest):
             x = self._map(read_floats(X, rows))
