@@ -40,7 +40,7 @@ print(report)
 if len(sys.argv) == 2:
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "report.html").write_text(report._repr_html_())
+    report.to_html(folder / "report.html")
 
     epsilons, ax = [0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6], None
     for name, model in models.items():

@@ -9,7 +9,7 @@ from .._threat import ThreatModel
 from .._validation import check_count
 from .canvas import check_matplotlib, legend_label, literal
 
-_LONGEST_NAME = 32
+_LONGEST_NAME = 28
 
 
 class EvasionDisplay:
@@ -178,11 +178,11 @@ class EvasionDisplay:
         self.lines_ = ax.plot(x, found, **options | line_options)
         color = self.lines_[0].get_color()
         for share in possible:
-            options["label"] = legend_label(self.name, "certified bound")
+            options["label"] = legend_label(self.name, "certified")
             self.lines_ += ax.plot(x, share, "--", color=color, **options)
             ax.fill_between(x, found, share, step="post", color=color, alpha=0.15, lw=0)
         ax.set(xlabel="Cost ε", ylabel="Share of rows evaded", ylim=(-0.02, 1.02))
-        ax.legend()
+        ax.legend(fontsize="small")
 
     def _plot_columns(self, ax: Any, max_features: int) -> None:
         importances = np.asarray(self.importances)

@@ -213,7 +213,7 @@ def test_evasion_is_drawn_for_the_attackers_rows():
     weights = np.abs(LINEAR.coef_[0])
     distances = LINEAR.decision_function(X[y == 1]) / np.linalg.norm(weights)
     budgets = np.linspace(0, 2, 9)
-    assert legend(axes[0]) == ["Found", "Certified bound"]
+    assert legend(axes[0]) == ["Found", "Certified"]
     for line in display.lines_:
         x, share = line.get_data()
         drawn_shares = share[x.searchsorted(budgets, "right") - 1]
