@@ -9,11 +9,13 @@ theme:
 
 nav:
   - Home: index.md
+  - Tutorial: tutorial.md
   - Guide:
       - Choosing ε and a threat: threats.md
       - Searching: model-selection.md
       - Few labels: few-labels.md
       - Reading a report: reports.md
+      - The cost of evasion: evasion.md
       - Pitfalls: pitfalls.md
       - Scaling: scaling.md
       - Saving and serving: saving.md
