@@ -11,6 +11,7 @@ from .norms import L2, LInf, Norm, rounding_error
 
 _ROUNDING_BISECTIONS = 14
 _MULTIPLIER_BISECTIONS = 16
+_NEARLY_SPENT = 0.99
 _TOP_UPS = 3
 _CANDIDATES_PER_MOVE = 4
 
@@ -101,7 +102,9 @@ class Ball(NamedTuple):
             return self._on_largest(position, Ball.round)
         position, error = position.clamp(self.low, self.high), rounding_error(position)
         delta = self._nearest(position)
-        is_near = (self.size(position) < 0.99) | (self.size(delta - position) <= error)
+        is_near = (self.size(position) < _NEARLY_SPENT) | (
+            self.size(delta - position) <= error
+        )
         rows = (~is_near | (self.size(delta) > 1 + error))[:, 0].nonzero().ravel()
         if len(rows):
             delta[rows] = self.take(rows)._apportion(position[rows])
@@ -184,22 +187,38 @@ class Ball(NamedTuple):
         return (found * self._radius).clamp(self.low, self.high)
 
     def _apportion(self, position: Tensor) -> Tensor:
+        """Round a position, also trying the first step that did not fit on its own."""
+        delta, beyond = self._stretch(position, self.low, self.high)
+        rows = (self.size(delta) < _NEARLY_SPENT)[:, 0].nonzero().ravel()
+        if self.max_moves is not None or not len(rows):
+            return delta
+        # That step may be long, and worth more than all the moves that it displaces.
+        part, position, beyond = self.take(rows), position[rows], beyond[rows]
+        longest = ((beyond - delta[rows]) / part._radius).abs().argmax(1, keepdim=True)
+        step = beyond.gather(1, longest)
+        ends = (end.scatter(1, longest, step) for end in (part.low, part.high))
+        pinned, _ = part._stretch(position, *ends)
+        delta[rows] = better(position / part._radius**2, delta[rows], pinned)
+        return delta
+
+    def _stretch(self, position: Tensor, low: Tensor, high: Tensor) -> list[Tensor]:
+        """Return the last rounded multiple of a position that fits, and the next."""
         assert self.grid is not None
         # Equal moves would all round up at once, so each has its own threshold.
         ties = torch.linspace(1.01, 0.99, position.shape[1], device=position.device)
         tilted = torch.where(self.grid > 0, position * ties, position)
-        limit, ones = 1 + rounding_error(position), torch.ones_like(position[:, :1])
+        limit, zeros = 1 + rounding_error(position), torch.zeros_like(position[:, :1])
 
-        def stretched(log_factor: Tensor) -> Tensor:
-            return self._nearest((tilted * log_factor.exp()).clamp(self.low, self.high))
+        def stretched(log1p_factor: Tensor) -> Tensor:
+            return self._nearest((tilted * log1p_factor.expm1()).clamp(low, high))
 
-        log_factor, _ = _bisect(
-            lambda log_factor: self.size(stretched(log_factor)) <= limit,
-            -ones,
-            5 * ones,
+        ends = _bisect(
+            lambda log1p_factor: self.size(stretched(log1p_factor)) <= limit,
+            zeros,
+            zeros + 5,
             _ROUNDING_BISECTIONS,
         )
-        return stretched(log_factor)
+        return [stretched(end) for end in ends]
 
     def _top_up(self, delta: Tensor, weights: Tensor) -> Tensor:
         """Spend what rounding has left, each time on the coordinate that gains most."""

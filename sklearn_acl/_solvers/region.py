@@ -128,8 +128,8 @@ class Region:
     def for_training(self) -> "Region":
         """Let integers that compete for the budget move by fractions too.
 
-        A few steps of PGD seldom round to one long whole step, so a network that is
-        trained on rounded rows learns to lean on just the coarsest columns.
+        A few steps of PGD miss some of the best roundings, and a network learns to
+        rely on that. This larger region trains a more robust one, and sooner.
         """
         return replace(self, grid=None) if self._ball.is_knapsack else self
 

@@ -122,6 +122,12 @@ def test_added_words_go_to_the_best_words_that_have_room():
     np.testing.assert_allclose(adversary.cost(np.arange(20), random.numpy()), 5)
 
 
+def test_rounding_takes_a_step_that_needs_the_whole_budget():
+    _, region = bind(np.zeros((2, 3)), norm=2, scale=[1, 50, 1], integer=[0, 1])
+    position = torch.tensor([[0.96, 0.28, 0], [0.28, 0, 0.96]], dtype=torch.float64)
+    np.testing.assert_allclose(region.snap(position), [[1, 0, 0], [0, 0, 1]], atol=2e-3)
+
+
 def test_whole_numbers_tighten_the_bound_under_l2():
     _, region = bind(np.zeros((1, 9)), 1.5, norm=2, integer=range(9))
     weights = torch.full((1, 9), 1.5, dtype=torch.float64)

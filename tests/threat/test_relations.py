@@ -12,7 +12,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from sklearn_acl import QueryAttack, ThreatModel, adversarial_examples, certify
+from sklearn_acl import (
+    GradientAttack,
+    QueryAttack,
+    ThreatModel,
+    adversarial_examples,
+    certify,
+)
 
 from ..helpers import fit_briefly, small_encoder, small_mlp
 from .brute_force import NUMBERS, is_legal, legal_edits, random_case
@@ -70,7 +76,9 @@ def test_attack_and_certificate_bracket_brute_force(kind, seed):
     model = fit_briefly(make_pipeline(first, head), rows, labels)
     rows, labels = rows[:10], labels[:10]
 
-    how = QueryAttack(n_queries=60) if kind == "queries" else None
+    how = QueryAttack(n_queries=60) if kind == "queries" else GradientAttack()
+    if kind in ("network", "encoder"):
+        how = GradientAttack(n_steps=8, n_restarts=0)
     moved = adversarial_examples(model, rows, labels, attack=how, **options)
     assert is_legal(rows, moved, fields).all()
     edits = legal_edits(rows, fields)
