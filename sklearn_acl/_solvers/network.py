@@ -302,7 +302,8 @@ class Network(nn.Module):
         x = X if self.flags is None else self.flags(X)
         x = x.double() if has_jumps and x.device.type != "mps" else x
         huge = torch.finfo(x.dtype).max ** 0.5  # 0 times infinity would be NaN
-        return self.rest(self.first(x.clamp(-huge, huge))).to(X.dtype)
+        x = x.nan_to_num(torch.nan, huge, -huge)
+        return self.rest(self.first(x)).to(X.dtype)
 
 
 def is_preprocessing(layer: nn.Module) -> bool:

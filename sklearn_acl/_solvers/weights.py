@@ -35,7 +35,7 @@ def times(vectors: Tensor, weight: Tensor) -> Tensor:
         (rows, columns), values = weight._indices(), weight._values()
         picked = vectors.gather(1, rows.expand(len(vectors), -1)) * values
         zeros = vectors.new_zeros(len(vectors), weight.shape[1])
-        return zeros.scatter_add(1, columns.expand_as(picked), picked)
+        return zeros.scatter_add_(1, columns.expand_as(picked), picked)
     if weight.is_sparse:
         return torch.sparse.mm(weight.t(), vectors.T.contiguous()).T
     return vectors @ weight

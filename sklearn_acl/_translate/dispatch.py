@@ -152,12 +152,15 @@ def doubts_about_wrappers(estimator: Any) -> list[str]:
 def _redefined(step: object, known: type) -> list[str]:
     """List a known class's methods, private ones too, that are defined again."""
     heirs = [kind for kind in type(step).__mro__ if kind not in known.__mro__]
-    names = {name for owner in (step, *heirs) for name in vars(owner)}
+    names = {name for heir in heirs for name in vars(heir)}
+    names |= {name for name, value in vars(step).items() if callable(value)}
     return sorted(name for name in names if _bears_on_output(known, name))
 
 
 def _bears_on_output(known: type, name: str) -> bool:
-    if name in ("__getattr__", "__getattribute__", *_OUTPUT_METHODS):
+    # A FrozenEstimator has no output methods of its own, but hands calls on.
+    is_forwarded = known is FrozenEstimator and name in _OUTPUT_METHODS
+    if is_forwarded or name in ("__getattr__", "__getattribute__"):
         return True
     method = getattr_static(known, name, None)
     return (

@@ -9,7 +9,7 @@ from scipy import sparse
 from .._labels import is_missing, is_number
 from .._table import Table, is_frame, take_rows
 from .._threat import Adversary
-from .layers import HUGE
+from .layers import without_infinity
 
 _MIN_ROWS, _MAX_ROWS = 32, 256
 
@@ -41,7 +41,7 @@ class Output(NamedTuple):
         values = sparse.csr_array(self.cells, copy=True)
         missing = values.copy()
         missing.data = np.isnan(values.data) * 1.0
-        values.data = np.nan_to_num(values.data).clip(-HUGE, HUGE)
+        values.data = without_infinity(values.data, nan=0)
         both = sparse.csr_array(sparse.hstack([values, missing]))
         both.eliminate_zeros()
         return both

@@ -14,10 +14,14 @@ from .maps import MonotoneMap
 # Keeps the zero vector from being divided by zero when it is normalised.
 MIN_NORM = 1e-12
 # Stands in for infinity, which a weight of 0 would turn into NaN.
-HUGE = 1e150
+_HUGE = 1e150
 
 # Of shape (n_outputs, n_inputs), or of shape (n_outputs,) for a diagonal matrix.
 Weight: TypeAlias = np.ndarray | sparse.csr_array
+
+
+def without_infinity(x: np.ndarray, nan: float = np.nan) -> np.ndarray:
+    return np.nan_to_num(x, nan=nan, posinf=_HUGE, neginf=-_HUGE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,8 +110,7 @@ class Called(Nonlinearity):
                 "allows. Give the threat bounds that keep its inputs valid, such as a "
                 "divisor above 0."
             )
-        values = np.where(missing, 0, values.clip(-HUGE, HUGE))
-        return np.hstack([values, missing])[:, self.kept]
+        return np.hstack([without_infinity(values, nan=0), missing])[:, self.kept]
 
     def slopes(
         self, x: np.ndarray, weights: np.ndarray, room: np.ndarray | None
@@ -187,9 +190,12 @@ class Network:
 
     def first_layer(self, coordinates: np.ndarray) -> np.ndarray:
         """Return the output of `first` on rows of shape (n_rows, n_coordinates)."""
-        x, fixed = coordinates.clip(-HUGE, HUGE), []
+        x, fixed = coordinates, []
+        if not np.isfinite(x).all():
+            x = without_infinity(x)
+            if self.flags is not None:
+                x[np.isnan(x) & self.flags.may_be_missing] = 0
         if self.flags is not None:
-            x[np.isnan(x) & self.flags.may_be_missing] = 0
             fixed.append(self.flags.raised(coordinates))
         if self.constants is not None:
             fixed.append(self.constants.values[self.constants.find_rows(coordinates)])

@@ -21,7 +21,7 @@ def check_not_raw_text(
         is_text = bool(X) and isinstance(X[0], str | bytes)
     else:
         shape = () if sparse.issparse(X) else getattr(X, "shape", ())
-        is_flat = len(shape) == 1 and shape[0] > 0
+        is_flat = len(shape) == 1 and all(shape)
         is_text = is_flat and isinstance(np.asarray(X)[0], str | bytes)
     if not is_text:
         return

@@ -9,7 +9,12 @@ from sklearn.compose import make_column_transformer as branches
 from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.exceptions import NotFittedError
-from sklearn.feature_selection import SelectKBest, VarianceThreshold
+from sklearn.feature_selection import (
+    RFE,
+    SelectFromModel,
+    SelectKBest,
+    VarianceThreshold,
+)
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, RidgeClassifier, SGDClassifier
@@ -70,6 +75,8 @@ def assert_same_probabilities(model, X):
         TruncatedSVD(2),
         SelectKBest(k=2),
         VarianceThreshold(1.0),
+        RFE(LogisticRegression()),
+        SelectFromModel(LogisticRegression()),
         LOG1P,
         TrainingRecorder(),
         make_pipeline(LOG1P, make_pipeline(StandardScaler(), PCA(3))),
@@ -194,6 +201,17 @@ def test_gradient_matches_finite_differences_of_the_pipeline():
     steps = 1e-6 * np.eye(4)
     rise = model.predict_proba(X[0] + steps) - model.predict_proba(X[0] - steps)
     np.testing.assert_allclose(row.grad[0], rise[:, 1] / 2e-6, atol=1e-6)
+
+
+def test_huge_cells_are_read_as_they_are_and_unused_infinities_ignored():
+    X, y = blobs()
+    X[:, 0] *= 1e200
+    X[::2, 3] = np.inf
+    model = make_pipeline(branches((MaxAbsScaler(), [0, 1])), LogisticRegression())
+    assert_same_probabilities(model.fit(X, y), X)
+    threat = ThreatModel(immutable=[0, 3])
+    moved = adversarial_examples(model, X, y, epsilon=1, threat=threat)
+    np.testing.assert_allclose(np.abs(moved[:, 1] - X[:, 1]), 1)
 
 
 def test_logits_follow_the_dtype_of_the_rows():
