@@ -21,6 +21,7 @@ nav:
       - Saving and serving: saving.md
   - Reference:
       - The encoder: encoder.md
+      - Supported steps: steps.md
       - Attacks: attacks.md
       - Certificates: certificates.md
       - API: api.md
