@@ -24,6 +24,7 @@ nav:
       - Supported steps: steps.md
       - Attacks: attacks.md
       - Certificates: certificates.md
+      - Trees: trees.md
       - API: api.md
   - Evidence:
       - Benchmarks: benchmarks.md

@@ -1,14 +1,15 @@
-"""Train against a realistic threat on Adult and NSL-KDD, beside four baselines.
+"""Train against a realistic threat on Adult and NSL-KDD, beside five baselines.
 
     python -m benchmarks.threats --data-dir DIR
 
-DIR holds ``adult.csv``, with a header and ``?`` for gaps, and ``nsl_kdd.npz``, whose
-one-hot columns are named ``variable=level`` in ``feature_names``.
+DIR holds ``adult.csv``, with a header and ``?`` for missing values, and
+``nsl_kdd.npz``, whose one-hot columns are named ``variable=level`` in
+``feature_names``. Every model faces its default attack, which for trees is exact.
 """
 
 import argparse
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import get_scorer
+from sklearn.metrics import average_precision_score, get_scorer, make_scorer
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
@@ -35,6 +36,8 @@ from sklearn_acl import (
 )
 
 EPSILON = 1  # each threat's scale holds its budgets
+N_ROUNDS = 5
+MAX_ROWS_PER_ROUND = 4000
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Case:
     y: np.ndarray
     preprocessor: Any
     threat: ThreatModel
+    n_test_rows: int = MAX_TEST_ROWS
 
 
 def logged() -> Any:
@@ -113,16 +117,59 @@ def nsl_kdd(data_dir: Path) -> Case:
     return Case(X, y, preprocessor, threat)
 
 
-def models(case: Case, seed: int) -> Iterator[tuple[str, Any, Any]]:
-    """Yield each model's name, its Pipeline and the attack that suits it."""
-    yield "Always the larger class", DummyClassifier(), QueryAttack(n_queries=1)
+def rare_intrusions(data_dir: Path) -> Case:
+    """NSL-KDD with all its normal traffic, and intrusions thinned to 5% of the rows."""
+    case = nsl_kdd(data_dir)
+    normal, intrusions = (np.flatnonzero(case.y == label) for label in (0, 1))
+    kept = np.random.default_rng(0).choice(intrusions, len(normal) // 19, replace=False)
+    rows = np.sort(np.concatenate([normal, kept]))
+    # As many rows as it takes to score about 250 intrusions.
+    return replace(case, X=case.X.iloc[rows], y=case.y[rows], n_test_rows=5000)
+
+
+CASES = {"adult": adult, "nsl_kdd": nsl_kdd, "rare_intrusions": rare_intrusions}
+
+
+def retrain(
+    model: Any, X: pd.DataFrame, y: np.ndarray, threat: ThreatModel, seed: int
+) -> Any:
+    """Fit, add the model's own adversarial rows to its data, and fit again.
+
+    The rows come from queries, which go to the ends of each range. Exact edits stop
+    just past a threshold, and on validation rows gave a weaker rival.
+    """
+    rng, tables, labels = np.random.default_rng(seed), [X], [y]
+    editable = np.flatnonzero(np.isin(y, threat.classes or y))
+    model.fit(X, y)
+    for _ in range(N_ROUNDS):
+        rows = rng.permutation(editable)[:MAX_ROWS_PER_ROUND]
+        attacker = {
+            "epsilon": EPSILON,
+            "threat": threat,
+            "attack": QueryAttack(n_queries=200),
+        }
+        tables.append(adversarial_examples(model, X.iloc[rows], y[rows], **attacker))
+        labels.append(y[rows])
+        model.fit(pd.concat(tables), np.concatenate(labels))
+    return model
+
+
+def models(
+    case: Case, X: pd.DataFrame, y: np.ndarray, seed: int
+) -> Iterator[tuple[str, Any]]:
+    """Yield each model's name, and its fitted Pipeline."""
+
+    def after_preprocessor(head: Any) -> Any:
+        return make_pipeline(clone(case.preprocessor), clone(head))
+
     logistic = LogisticRegression(max_iter=1000)
-    yield "Logistic regression", make_pipeline(clone(case.preprocessor), logistic), None
     trees = HistGradientBoostingClassifier(random_state=seed)
+    yield "Always the larger class", DummyClassifier().fit(X, y)
+    yield "Logistic regression", after_preprocessor(logistic).fit(X, y)
+    yield "HistGradientBoosting", after_preprocessor(trees).fit(X, y)
     yield (
-        "HistGradientBoosting",
-        make_pipeline(clone(case.preprocessor), trees),
-        QueryAttack(),
+        f"HistGradientBoosting, retrained {N_ROUNDS} times",
+        retrain(after_preprocessor(trees), X, y, case.threat, seed),
     )
     for name, epsilon in (
         ("Encoder, ε = 0", 0),
@@ -134,7 +181,7 @@ def models(case: Case, seed: int) -> Iterator[tuple[str, Any, Any]]:
             epsilon=epsilon,
             random_state=seed,
         )
-        yield name, make_pipeline(encoder, LogisticRegression()), None
+        yield name, make_pipeline(encoder, LogisticRegression()).fit(X, y)
 
 
 def count_illegal_rows(
@@ -183,22 +230,30 @@ def measure(case: Case, seed: int) -> Iterator[dict[str, Any]]:
         case.X,
         case.y,
         train_size=0.7,
-        test_size=MAX_TEST_ROWS,
+        test_size=case.n_test_rows,
         stratify=case.y,
         random_state=seed,
     )
-    for name, model, attack in models(case, seed):
-        model.fit(X_train, y_train)
-        moved = adversarial_examples(
-            model, X_test, y_test, epsilon=EPSILON, threat=case.threat, attack=attack
+    attacker = {"epsilon": EPSILON, "threat": case.threat}
+    auc = get_scorer("roc_auc")
+    precision = make_scorer(
+        average_precision_score,
+        response_method=("decision_function", "predict_proba"),
+        pos_label=np.unique(case.y)[-1],
+    )
+    for name, model in models(case, X_train, y_train, seed):
+        attack = (
+            QueryAttack(n_queries=1) if isinstance(model, DummyClassifier) else None
         )
-        auc = get_scorer("roc_auc")
+        moved = adversarial_examples(model, X_test, y_test, attack=attack, **attacker)
         yield {
             "Model": name,
             "Clean accuracy": model.score(X_test, y_test),
             "Robust accuracy": model.score(moved, y_test),
             "Clean AUC": auc(model, X_test, y_test),
             "Adversarial AUC": auc(model, moved, y_test),
+            "Clean average precision": precision(model, X_test, y_test),
+            "Attacked average precision": precision(model, moved, y_test),
             "Illegal rows": count_illegal_rows(X_test, moved, y_test, case.threat),
         }
 
@@ -207,14 +262,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", type=Path, required=True)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     args = parser.parse_args()
-    for load in (adult, nsl_kdd):
-        case = load(args.data_dir)
+    for name in args.cases:
+        case = CASES[name](args.data_dir)
         runs = pd.DataFrame(row for seed in args.seeds for row in measure(case, seed))
         by_model = runs.groupby("Model", sort=False)
         table = by_model.mean().map("{:.3f}".format)
         table["Illegal rows"] = by_model["Illegal rows"].sum()
-        print_table(load.__name__, "Model", table)
+        print_table(name, "Model", table)
 
 
 if __name__ == "__main__":

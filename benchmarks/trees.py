@@ -4,7 +4,8 @@
 
 DIR holds the files of ``benchmarks.threats``, and those of ``benchmarks.tables``.
 By default each library, norm and table comes up at least once. ``--all`` runs every
-combination, and ``--queries 0`` leaves out QueryAttack, which takes most of the time.
+combination. QueryAttack takes most of the time: ``--queries 0`` leaves it out.
+Seconds are those of the CPU, on one thread.
 """
 
 import argparse

@@ -1,5 +1,6 @@
 """The steps before the trees: called for their values, read for their structure."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import sparse
 from ..._exceptions import UnsupportedError
 from ..._table import take_rows
 from ..._threat.columns import describe
-from ..._translate import Columns, lower_front, steps_of
+from ..._translate import Columns, Network, lower_front, steps_of
 from ..._translate.trees import read_ensemble
 from ..task import AttackTask
 
@@ -26,6 +27,8 @@ class Front:
         variable. It is -1 for a feature that cannot change or cannot be followed.
     unproven : list of str
         Why a search that holds those features fixed proves nothing.
+    network : Network or None
+        The steps' translation, where it can guide an attack on those features.
     """
 
     def __init__(self, task: AttackTask) -> None:
@@ -36,6 +39,7 @@ class Front:
         self.ensemble = read_ensemble(head, sparse.issparse(transformed))
         self.unproven = list(self.ensemble.unproven)
         self.variable = np.full(len(self.ensemble.columns), -1)
+        self.network: Network | None = None
         try:
             columns, _ = lower_front(task.estimator, Columns.raw(task.adversary))
         except UnsupportedError as refusal:
@@ -43,6 +47,9 @@ class Front:
         else:
             self.unproven += columns.circuit.unproven
             self._follow(columns, transformed)
+            if self.unproven and not sparse.issparse(task.table.X):
+                with suppress(ValueError):  # the queries that follow need no gradient
+                    self.network = columns.compile_with_missing()
         if not self.unproven and self.differs(sample, self.sums(sample)).any():
             self.unproven.append("its probabilities are not those of its trees")
 
@@ -56,10 +63,8 @@ class Front:
 
     def differs(self, X: Any, sums: np.ndarray) -> np.ndarray:
         """Mark the rows on which the estimator contradicts these sums."""
-        ensemble, theirs = (
-            self.ensemble,
-            self._task.estimator.predict_proba(take_rows(X)),
-        )
+        ensemble = self.ensemble
+        theirs = self._task.estimator.predict_proba(take_rows(X))
         error = np.abs(ensemble.probabilities(sums) - theirs).max(axis=1)
         return ~(error <= 1e-6 + ensemble.scale * ensemble.rounding)
 

@@ -22,6 +22,7 @@ from .grid import Grid
 from .inexact import refine
 from .rule import Rule
 from .search import Findings, Search
+from .smoothed import ascend_smoothed
 
 
 @dataclass
@@ -121,6 +122,7 @@ class TreeModel(Model):
             parts = reading.front, record.grid, reading.rule
             found = Search(self.task, *parts, chunk, goal, record.attack).run()
             if self._unproven():
+                found = ascend_smoothed(self, reading.front, chunk, goal, found)
                 found = refine(self, found, chunk, goal, record.attack)
             record.findings[key] = found
         progress.advance(len(chunk.rows))

@@ -18,6 +18,8 @@ from .program import BUDGET, CONSTRAINTS, Program, Segments, keep_states
 
 _OPTIMAL, _INFEASIBLE = 0, 2  # statuses of `milp`
 _MAX_ROUNDS = 30
+# The program comes pruned. Presolving gains nothing, and undoing it can print.
+_OPTIONS = {"mip_rel_gap": 0, "presolve": False}
 # HiGHS allows errors of 1e-6, which this much magnification makes harmless.
 _MAGNIFY = 1e4
 _ERROR = 1e-12
@@ -132,7 +134,7 @@ class _Model:
             integrality=integrality,
             bounds=Bounds(np.concatenate(low), np.concatenate(high)),
             constraints=[*self._rows, *self._tangents, worthwhile],
-            options={"node_limit": max_nodes, "mip_rel_gap": 0},
+            options={**_OPTIONS, "node_limit": max_nodes},
         )
 
     def chosen(self, solution: np.ndarray) -> np.ndarray:
@@ -190,7 +192,7 @@ class _Model:
             integrality=np.append(self._slides.is_integer, zeros),
             bounds=Bounds(np.append(low, zeros), np.append(high, zeros + np.inf)),
             constraints=[LinearConstraint(*(_MAGNIFY * a for a in r)) for r in rows],
-            options={"mip_rel_gap": 0},
+            options={**_OPTIONS},
         )
         if result.status != _OPTIMAL:
             return None

@@ -8,9 +8,11 @@ from typing import Any, Literal
 import numpy as np
 from scipy.special import expit, softmax
 
+from ..._memory import slices
 from ..._table import Table, to_dense
 
 CATEGORY_BITS = 32
+_CELLS_PER_PART = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,19 +114,25 @@ class Ensemble:
             )
         return np.where(is_missing, nodes.missing_goes_left[splits], left)
 
+    def leaves(
+        self, features: np.ndarray, rows: np.ndarray, starts: np.ndarray
+    ) -> np.ndarray:
+        """Follow each of `rows` of the features down from a node, to a leaf."""
+        nodes, ends, left = self.nodes, starts.copy(), np.arange(len(starts))
+        while len(left := left[nodes.feature[ends[left]] >= 0]):
+            at = ends[left]
+            goes_left = self.goes_left(at, features[rows[left], nodes.feature[at]])
+            ends[left] = nodes.children[at, 1 - goes_left]
+        return ends
+
     def sums(self, features: np.ndarray) -> np.ndarray:
         """Return each class's sum, of shape (n_rows, n_classes)."""
-        nodes = self.nodes
-        sums = np.tile(self.base, (len(features), 1))
-        rows = np.repeat(np.arange(len(features)), len(nodes.roots))
-        at = np.tile(nodes.roots, len(features))
-        while len(at):
-            is_leaf = nodes.feature[at] < 0
-            np.add.at(sums, rows[is_leaf], nodes.values[at[is_leaf]])
-            rows, at = rows[~is_leaf], at[~is_leaf]
-            left = self.goes_left(at, features[rows, nodes.feature[at]])
-            at = nodes.children[at, 1 - left]
-        return sums
+        roots, parts = self.nodes.roots, []
+        for part in slices(len(features), len(roots) * len(self.base), _CELLS_PER_PART):
+            rows, trees = np.indices((len(features[part]), len(roots))).reshape(2, -1)
+            values = self.nodes.values[self.leaves(features[part], rows, roots[trees])]
+            parts.append(values.reshape(-1, len(roots), len(self.base)).sum(axis=1))
+        return self.base + np.vstack(parts)
 
     def probabilities(self, sums: np.ndarray) -> np.ndarray:
         scaled = self.scale * sums

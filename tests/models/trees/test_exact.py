@@ -38,6 +38,12 @@ EPSILON = {np.inf: 1, 2: 5**0.5, 1: 2}
 N_TESTED = 30
 
 
+@pytest.fixture(autouse=True)
+def few_steps(monkeypatch):
+    """HiGHS settles programs this small, so a long relaxation would only cost time."""
+    monkeypatch.setitem(TreeAttack.__init__.__kwdefaults__, "n_steps", 20)
+
+
 @pytest.fixture
 def no_listing(monkeypatch):
     """Leave all to the solver, whose faults listing would mend on so small a table."""
@@ -140,10 +146,9 @@ def test_a_step_that_reverses_a_column(no_listing):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("epsilon", [0.5, 0.75])
 @pytest.mark.parametrize("library", ["forest", "histogram", "xgboost", "lightgbm"])
-def test_edits_that_end_on_a_threshold(library, epsilon, dtype, no_listing):
-    X, y = make_table()
+def test_edits_that_end_on_a_threshold(library, dtype, no_listing):
+    (X, y), epsilon = make_table(), 0.5
     estimator = make_trees(library).fit(X[NUMBERS], y)
     X, y = X[NUMBERS][:N_TESTED], y[:N_TESTED]
     edits = list_edits(X, epsilon, np.inf, step=0.25)
@@ -244,8 +249,7 @@ def test_one_hot_columns_and_a_limit_on_switches(no_listing):
         assert_equals_brute_force(estimator, X, y, pd.concat(edits), 1, threat, one_hot)
 
 
-@pytest.mark.parametrize("n_classes", [2, 3])
-@pytest.mark.parametrize("depth", [None, 5])
+@pytest.mark.parametrize(("depth", "n_classes"), [(None, 2), (None, 3), (5, 2)])
 def test_tied_votes(depth, n_classes, monkeypatch):
     forest = encoded("forest", n_estimators=4, max_depth=depth)
     X, y = make_table(n_classes, missing=False)

@@ -124,6 +124,23 @@ def test_what_cannot_be_proven_is_still_attacked(steps, reason):
     assert model.score(moved, y) < model.score(X, y) - 0.1
 
 
+@pytest.mark.filterwarnings("ignore:TreeAttack left")
+def test_a_stump_after_pca_is_attacked_as_the_linear_rule_that_it_is():
+    model = make_pipeline(PCA(3), make_trees("tree", max_depth=1)).fit(X, y)
+    feature, threshold = model[1].tree_.feature[0], model[1].tree_.threshold[0]
+    distance = np.abs(model[0].transform(X)[:, feature] - threshold)
+    moved = adversarial_examples(
+        model,
+        X,
+        y,
+        epsilon=0.5,
+        threat=ThreatModel(norm=2),
+        attack=TreeAttack(n_queries=1),
+    )
+    expected = (model.predict(X) == y) & (distance > 0.5)
+    assert ((model.predict(moved) == y) != expected).sum() <= 1
+
+
 def test_a_derived_column():
     table, labels = make_table(missing=False)
     table = table[NUMBERS].assign(lead=table.a - table.b)
@@ -218,6 +235,9 @@ def test_trees_beside_a_linear_model(boosted):
     assert (results["mean_test_score"] > 0.5).all()
 
     report = robustness_report(heads, X, y, epsilons=[0.1, 0.2])
-    print(report.to_frame())
+    figures = report.to_frame().query("model == 'trees'")
+    np.testing.assert_allclose(figures["attacked"], figures["certified"])
+    exact = certify(boosted, X, y, epsilon=0.1)
+    assert figures["attacked"].iloc[0] == exact.accuracy
     display = RobustnessCurveDisplay.from_estimator(boosted, X, y, epsilons=[0.1, 0.2])
     plt.close(display.figure_)
