@@ -42,7 +42,12 @@ def wide_frame() -> Job:
     X, y = numbers(2000, 500)
     frame = pd.DataFrame(X).add_prefix("column")
     model = LogisticRegression(C=0.01).fit(frame, y)
-    return model, frame[:50], y[:50], {"epsilon": 0.1, "attack": acl.QueryAttack()}
+    return (
+        model,
+        frame[:50],
+        y[:50],
+        {"epsilon": 0.1, "attack": acl.QueryAttack(n_queries=200)},
+    )
 
 
 def many_levels() -> Job:
@@ -75,7 +80,7 @@ def default_pipeline() -> Job:
 
 
 JOBS = {
-    "QueryAttack, 50 rows of a 500-column DataFrame": wide_frame,
+    "200 queries, 50 rows of a 500-column DataFrame": wide_frame,
     "Switching among 6,000 levels, 50 rows": many_levels,
     "ℓ∞, 3,000 rows, MLPClassifier": plain_network,
     "ℓ∞, 3,000 rows, each release's default Pipeline": default_pipeline,

@@ -16,7 +16,7 @@ from .._progress import Progress
 from .._solvers import TOLERANCE, ClassScore, Goal, LocalNetwork, check_network
 from .._solvers.gradient_search import gradient_search
 from .._translate import Columns, Network, link_of, lower_classifier, matches
-from .._translate.layers import Affine, Called
+from .._translate.layers import Affine
 from .base import Model, Proof
 from .decision import Decision, read_decision
 from .margins import MAX_PAIRED_CLASSES, Margins
@@ -30,7 +30,11 @@ def translate_classifier(task: AttackTask) -> Network:
     estimator, adversary = task.estimator, task.adversary
     network = lower_classifier(estimator, Columns.raw(adversary))
     check_network(
-        network, adversary, estimator, lambda X, z: matches(estimator, X, z, TOLERANCE)
+        network,
+        adversary,
+        estimator,
+        lambda X, z: matches(estimator, X, z, TOLERANCE),
+        task.attacked,
     )
     return network
 
@@ -57,7 +61,7 @@ class NetworkModel(Model):
         if not isinstance(attack, GradientAttack):
             return super().search(attack, chunk, goal, progress)
         dtype = torch.float64 if self.network.is_linear else torch.float32
-        local = self.around(chunk, dtype, self._device(attack))
+        local = self.around(chunk, dtype, self.task.device)
         if isinstance(goal, ClassScore) and link_of(self.estimator) == "logistic":
             # One-vs-rest probabilities are the softmax of these.
             link = [torch.nn.LogSigmoid()] if goal.softmax else []
@@ -122,6 +126,4 @@ class NetworkModel(Model):
         return margins.worst_logits()
 
     def _device(self, attack: Attack) -> torch.device:
-        calls_steps = any(isinstance(layer, Called) for layer in self.network.rest)
-        uses_device = isinstance(attack, GradientAttack) and not calls_steps
-        return self.task.device if uses_device else CPU
+        return self.task.device if isinstance(attack, GradientAttack) else CPU

@@ -4,6 +4,7 @@ The gradient says how to take the embedding in any direction, and the head's ans
 which cost far less than the whole model's, say which direction is worth taking.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
@@ -28,8 +29,13 @@ from .score_table import ScoreTable
 from .weights import times
 
 _N_PROBES = 4096  # to which a linear head is fitted
+# The most noise on a probe, over the embeddings' typical size. A head is sensible near
+# the rows, but only far probes meet the classes that these rows lack.
+_NEAR_SPREAD, _FAR_SPREAD = 0.1, 2.0
 _N_NEIGHBOURS = 8  # that estimate the head's slope around an embedding
 _ROUNDS_PER_STEP = 3
+_CLOSE_CALL_SHARE = 0.2
+_CLOSE_CALL_RESTARTS = 4  # for each of n_restarts
 _N_BISECTIONS = 30
 _ABSENT_LOGIT = -1e3
 
@@ -57,7 +63,10 @@ def embedding_search(
         if search.clean.shape[1] == 1:
             search.scan_intervals()
         else:
-            search.follow_answers(search.attack_linear_head())
+            search.attack_linear_head(_NEAR_SPREAD)
+            weight = search.attack_linear_head(_FAR_SPREAD)
+            search.follow_answers(weight)
+            search.retry_close_calls(weight)
         search.query()
     return search.best.delta
 
@@ -84,9 +93,15 @@ class _Search:
         """Find how far the one number can go each way, and the worst point between."""
         network, region = self.problem.network, self.problem.region
         sided = _followed_by(network, np.array([[0.0], [1.0]]), np.zeros(2))
+        # A head may change its answer in the last hair of the interval.
+        thorough = (
+            replace(self.attack, n_steps=3 * self.attack.n_steps)
+            if region.is_box
+            else self.attack
+        )
         falls = torch.ones(len(self.problem), dtype=torch.int64)
         down, up = (
-            gradient_search(sided, region, Misclassify(labels), self.attack)
+            gradient_search(sided, region, Misclassify(labels), thorough)
             for labels in (falls, 1 - falls)
         )
         for end in (down, up):
@@ -107,13 +122,14 @@ class _Search:
                 down, up = (levels.where(switches.mask, end) for end in (down, up))
             self._bisect(table, down, up)
 
-    def attack_linear_head(self) -> Tensor:
+    def attack_linear_head(self, spread: float) -> Tensor:
         """Attack a linear imitation of the head, and return its weight."""
-        weight, bias = self._fit_linear_head()
+        weight, bias = self._fit_linear_head(spread)
         problem = replace(
             self.problem, network=_followed_by(self.problem.network, weight, bias)
         )
-        rows = self.rows()
+        if not len(rows := self.rows()):
+            return torch.tensor(weight)
         problem = problem.take(rows)
         network, region, goal = problem.network, problem.region, problem.goal
         self._offer(
@@ -149,6 +165,24 @@ class _Search:
                 position = problem.region.step(position, gradient, size)
                 self._offer(rows, problem.region.snap(position))
 
+    def retry_close_calls(self, weight: Tensor) -> None:
+        """Search anew, several times over, on the rows that came nearest to falling."""
+        rows, n_copies = self.rows(), _CLOSE_CALL_RESTARTS * self.attack.n_restarts
+        rows = rows[self.best.value[rows] <= 0]
+        if not (isinstance(self.problem.goal, Misclassify) and len(rows) and n_copies):
+            return
+        count = math.ceil(_CLOSE_CALL_SHARE * len(rows))
+        rows = rows[self.best.value[rows].topk(count).indices]
+        copies = _Search(
+            self.problem.take(rows.repeat(n_copies)), self.head, self.attack
+        )
+        copies._offer(torch.arange(count), self.best.delta[rows])
+        copies.follow_answers(weight)
+        copies.query()
+        best = Best.none(self.best.delta[rows])
+        best.offer_stacked(copies.best.delta, copies.best.value)
+        self.best.offer(best.delta, best.value, rows)
+
     def query(self) -> None:
         """Finish by random search, which finds the pockets that no slope leads to."""
         if len(rows := self.rows()):
@@ -175,12 +209,12 @@ class _Search:
         for share in (below, above):
             self._offer(rows, point(share))
 
-    def _fit_linear_head(self) -> tuple[np.ndarray, np.ndarray]:
-        """Imitate the head on points that lie near the rows, and on some far off."""
+    def _fit_linear_head(self, spread: float) -> tuple[np.ndarray, np.ndarray]:
+        """Imitate the head on noisy copies of the rows' embeddings."""
         scale = float(self.clean.square().mean().sqrt()) or 1.0
         centres = self.clean[torch.arange(_N_PROBES) % len(self.clean)]
-        spread = 2 * scale * 0.05 ** self._uniform(_N_PROBES)
-        probes = centres + spread * self._normal(*centres.shape)
+        noise = spread * scale * 0.05 ** self._uniform(_N_PROBES)
+        probes = centres + noise * self._normal(*centres.shape)
         classes = self.head.classes(probes).numpy()
         weight = np.zeros((self.n_classes, probes.shape[1]))
         bias = np.full(self.n_classes, _ABSENT_LOGIT)

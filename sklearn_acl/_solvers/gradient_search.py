@@ -14,11 +14,13 @@ from .._attacks import GradientAttack
 from . import sparse_starts
 from .goals import Goal, Misclassify, check_scores
 from .knapsack import knapsack_starts
-from .network import LocalNetwork
+from .network import LocalNetwork, Monotone, Normalize
+from .norms import L1, LInf
 from .pgd import Best, value_and_gradient
 from .problem import LONG_STEP, SHORT_STEP, Problem
 from .random_search import finish_by_queries
 from .region import Region
+from .secants import front_depth
 from .switch_search import try_switches
 
 # Step sizes, in budgets, that keep a run near its start.
@@ -26,6 +28,7 @@ _POLISHING_STEP = 0.3
 _FINE_STEP = 0.08
 _CLOSE_CALL_SHARE = 0.08
 _CLOSE_CALL_RESTARTS = 5  # for each of n_restarts
+_MAX_QUERIED_COLUMNS = 32  # among more, a few hundred queries find nothing
 _MAX_SHARE_WITHOUT_GRADIENT = 0.2
 
 # From a problem and its best δ so far, to positions for PGD to start from.
@@ -54,9 +57,29 @@ def gradient_search(
         if attack.n_restarts and not region.is_box:
             search.exchange_moves()
         search.refine()
-        if network.calls_steps:
+        if attack.n_restarts and _may_jump(network, region):
             search.query()
     return search.best.delta
+
+
+class _AlongRidges(LInf):
+    """Steps in proportion to the gradient. Its signs alone stall on a ReLU's ridge."""
+
+    def direction(
+        self, gradient: Tensor, delta: Tensor, low: Tensor, high: Tensor
+    ) -> Tensor:
+        return L1().direction(gradient, delta, low, high)
+
+
+def _may_jump(network: LocalNetwork, region: Region) -> bool:
+    """Whether the preprocessing is too rough for secants, and queries would help."""
+    is_rough = any(
+        isinstance(layer, Normalize)  # which turns sharply near the origin
+        or (isinstance(layer, Monotone) and torch.as_tensor(layer.blur).any())
+        for layer in network.layers[: front_depth(network)]
+    )
+    n_columns = (region.high > region.low).any(dim=0).sum()
+    return network.calls_steps or (is_rough and bool(n_columns <= _MAX_QUERIED_COLUMNS))
 
 
 class _Search:
@@ -144,16 +167,20 @@ class _Search:
         )
 
     def refine(self) -> None:
-        """Go on from the best point with short steps."""
+        """Go on from the best point, with steps that settle on a maximum."""
         slide = partial(Problem.slide, n_steps=self.attack.n_steps)
-        if self.problem.region.is_box:
-            self._improve(self.smoothed, partial(slide, first_size=SHORT_STEP))
-        else:
+        region = self.problem.region
+        if not region.is_box:
             for size in (SHORT_STEP, _FINE_STEP):
                 self._improve(self.problem, partial(slide, first_size=size))
+            return
+        if region.grid is not None:
+            self._improve(self.smoothed, partial(slide, first_size=SHORT_STEP))
+        ridges = replace(self.smoothed, region=replace(region, norm=_AlongRidges()))
+        self._improve(ridges, partial(slide, first_size=LONG_STEP))
 
     def query(self) -> None:
-        """Finish without a gradient, since the user's own steps may jump."""
+        """Finish without a gradient."""
 
         def search(problem: Problem, delta: Tensor) -> Best:
             found = finish_by_queries(problem, delta, self.attack)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .._attacks import GradientAttack, QueryAttack
+from .._devices import CPU
 from .._progress import Progress
 from .goals import Goal, check_scores
 from .pgd import Best
@@ -34,7 +35,9 @@ def random_search(
 ) -> Tensor:
     """Return the best legal δ found, (n_rows, n_coordinates), from `start` or 0."""
     result = region.zeros() if start is None else start.clone()
-    value = check_scores(goal(logits(torch.arange(len(result)), result)))
+    value = check_scores(
+        goal(logits(torch.arange(len(result), device=result.device), result))
+    )
     rows = region.movable().nonzero().ravel()
     progress.advance(len(result) - len(rows))
     if len(rows):
@@ -95,7 +98,9 @@ class _Search:
         n_rows, width = best.delta.shape
         most = min(_ROWS_PER_CALL, _CELLS_PER_CALL // width) // n_rows
         self._stack_size = max(min(most, attack.n_queries // _MIN_ROUNDS), 1)
-        self._rows = torch.arange(n_rows).repeat(self._stack_size)
+        self._rows = torch.arange(n_rows, device=best.delta.device).repeat(
+            self._stack_size
+        )
         self._copies = region.take(self._rows)
         self._shares_budget = region.norm.order < math.inf
         self._slides = region.high > region.low
@@ -195,13 +200,14 @@ class _Search:
         positions.masked_fill_(forgets & switches.mask, 0)
         for _ in range(n_changes):
             rows = (self._uniform(*chance.shape) < chance).ravel().nonzero().ravel()
-            drawn = torch.randint(
-                len(levels), (len(rows), 1), generator=self._generator
-            )
+            drawn = (self._uniform(len(rows), 1).double() * len(levels)).long()
             flat[rows] = switches.force_levels(flat[rows], levels[drawn])
 
     def _uniform(self, *shape: int) -> Tensor:
-        return torch.rand(shape, generator=self._generator, dtype=torch.float32)
+        draws = torch.rand(
+            shape, generator=self._generator, dtype=torch.float32, device=CPU
+        )
+        return draws.to(self.best.delta.device)
 
 
 def _merge(delta: Tensor, candidates: Tensor, gains: Tensor) -> tuple[Tensor, Tensor]:
@@ -210,7 +216,7 @@ def _merge(delta: Tensor, candidates: Tensor, gains: Tensor) -> tuple[Tensor, Te
     Return the result, and the mask, (n_rows, 1), of the rows where several did.
     """
     helped, merged = gains > 0, delta.clone()
-    rows = torch.arange(len(delta))
+    rows = torch.arange(len(delta), device=delta.device)
     for ranked in gains.argsort(dim=0)[-int(helped.sum(dim=0).max()) :]:
         candidate = candidates[ranked, rows]
         changed = (candidate != delta) & helped[ranked, rows, None]

@@ -35,7 +35,6 @@ def counts(seed, n_rows=300):
     return rng.poisson(0.2 + 0.5 * y[:, None], (n_rows, 2)).astype(float), y
 
 
-@pytest.mark.filterwarnings("ignore:The gradient vanishes")
 def test_plateaus_save_ties_and_the_reported_figures_are_true():
     X, y = counts(1)
     moves = np.array(list(product(np.linspace(-0.3, 0.3, 7), repeat=2)))
