@@ -33,7 +33,8 @@ class TreeAttack:
         Beyond it, the attack gives the worst score found and a certificate its bound.
     n_queries : int, default=2000
         Calls to the model per row where no exact search exists: after a step that
-        mixes columns, or if the trees read a derived column.
+        mixes columns, or if the trees read a derived column. For added words it is
+        the number of words that a beam search chooses from, besides the row's own.
     verbose : int, default=0
         Whether to show a progress bar, on stderr.
     """

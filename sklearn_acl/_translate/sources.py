@@ -9,22 +9,28 @@ from .layers import Monotone
 
 def columns_read(circuit: Circuit, forms: Forms) -> sparse.csr_array:
     """Return the mask, (n_forms, n_raw_columns), of what each form depends on."""
-    owners = circuit.raw_columns()
-    n_columns, own = circuit.adversary.table.n_columns, np.flatnonzero(owners >= 0)
-    reads = circuit.read(own).T @ sparse.eye_array(n_columns, format="csr")[owners[own]]
+    # Walking backwards never needs the columns of every register, which after a
+    # normalisation would be a square matrix.
+    used, n_columns = _pattern(circuit, forms), circuit.adversary.table.n_columns
+    reads = sparse.csr_array((used.shape[0], n_columns))
 
-    def each(registers: np.ndarray, columns: np.ndarray) -> sparse.csr_array:
-        row = sparse.csr_array(np.isin(np.arange(n_columns), columns)[None] * 1.0)
-        return circuit.read(registers).T @ row[np.zeros(len(registers), dtype=int)]
+    def all_of(registers: np.ndarray, columns: np.ndarray) -> sparse.csr_array:
+        """Give some columns to every form that uses any of the registers."""
+        uses = (used @ circuit.read(registers).T).sum(axis=1) > 0
+        row = np.isin(np.arange(n_columns), columns)
+        return sparse.csr_array(uses[:, None] * 1.0) @ sparse.csr_array(row[None] * 1.0)
 
-    for _, registers, columns in circuit.tabulated:
-        reads += each(registers, columns)
-    for layer, inputs, outputs, _ in circuit.stages:
+    for layer, inputs, outputs, _ in reversed(circuit.stages):
         if isinstance(layer, Monotone):
-            reads += circuit.read(outputs).T @ (_pattern(circuit, inputs) @ reads)
+            used += (used @ circuit.read(outputs).T) @ _pattern(circuit, inputs)
         else:
-            reads += each(outputs, np.flatnonzero(circuit.columns_behind(inputs)))
-    return sparse.csr_array(_pattern(circuit, forms) @ reads > 0)
+            reads += all_of(outputs, np.flatnonzero(circuit.columns_behind(inputs)))
+    for _, registers, columns in circuit.tabulated:
+        reads += all_of(registers, columns)
+    owners = circuit.raw_columns()
+    own = np.flatnonzero(owners >= 0)
+    by_register = sparse.eye_array(n_columns, format="csr")[owners[own]]
+    return sparse.csr_array(reads + (used @ circuit.read(own).T) @ by_register > 0)
 
 
 def has_one_direction(circuit: Circuit, forms: Forms, slides: np.ndarray) -> np.ndarray:

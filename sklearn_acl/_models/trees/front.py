@@ -1,5 +1,6 @@
 """The steps before the trees: called for their values, read for their structure."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from ..._exceptions import UnsupportedError
+from ..._memory import slices
 from ..._table import take_rows
 from ..._threat.columns import describe
 from ..._translate import Columns, Network, lower_front, steps_of
@@ -76,15 +78,13 @@ class Front:
 
     def _follow(self, columns: Columns, transformed: Any) -> None:
         adversary, ensemble = self._task.adversary, self.ensemble
-        reads, is_monotone = columns.sources()
         owner = self._owners()
         nodes, coded = ensemble.nodes, list(ensemble.categories(transformed))
         is_code = np.isin(ensemble.columns, coded)
         is_code[nodes.feature[nodes.is_categorical]] = True
         steps = ", ".join(type(step).__name__ for step in self._steps)
         culprits: dict[str, np.ndarray] = {}
-        for feature, column in enumerate(ensemble.columns):
-            read = reads.indices[reads.indptr[column] : reads.indptr[column + 1]]
+        for feature, (read, is_monotone) in enumerate(self._sources(columns)):
             changing = read[adversary.can_change[read]]
             if not len(changing):
                 continue
@@ -94,7 +94,7 @@ class Front:
                 problem = "the trees read the derived {}"
             elif (owner[read] != variable).any():
                 problem = f"the steps before the trees ({steps}) mix {{}} with others"
-            elif slides and not is_monotone[column]:
+            elif slides and not is_monotone:
                 problem = (
                     f"the steps before the trees ({steps}) are not monotone in {{}}"
                 )
@@ -108,6 +108,14 @@ class Front:
             problem.format(describe(adversary.table, found))
             for problem, found in culprits.items()
         ]
+
+    def _sources(self, columns: Columns) -> Iterator[tuple[np.ndarray, bool]]:
+        """Yield the raw columns behind each feature, and whether it is monotone."""
+        wanted = self.ensemble.columns
+        for part in slices(len(wanted), self._task.table.n_columns):
+            reads, is_monotone = columns.select(wanted[part]).sources()
+            rows = np.split(reads.indices, reads.indptr[1:-1])
+            yield from zip(rows, is_monotone, strict=True)
 
     def _owners(self) -> np.ndarray:
         """Return the variable of each raw column."""

@@ -1,21 +1,32 @@
 """Go on by queries where the exact search had to hold some features fixed."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
 from ..._attacks import QueryAttack, TreeAttack
+from ..._memory import slices
 from ..._progress import Progress
 from ..._solvers import Goal
+from ..._solvers.goals import check_scores
 from ..._solvers.random_search import random_search
+from ..._translate.trees import Ensemble
 from ..base import Model
 from ..task import Chunk
+from .beam import beam_search, is_few_steps
 from .search import Findings
 
 
 def refine(
-    model: Model, found: Findings, chunk: Chunk, goal: Goal, attack: TreeAttack
+    model: Model,
+    ensemble: Ensemble,
+    found: Findings,
+    chunk: Chunk,
+    goal: Goal,
+    attack: TreeAttack,
 ) -> Findings:
     """Improve the edits on the estimator's own scores, and withdraw every proof."""
     adversary, estimator = model.task.adversary, model.estimator
@@ -24,9 +35,13 @@ def refine(
         X = adversary.apply(chunk.rows[rows.numpy()], delta.numpy())
         return torch.tensor(model.scores.as_logits(X), dtype=torch.float64)
 
-    queries = QueryAttack(n_queries=attack.n_queries)
     start = torch.tensor(found.delta.toarray())
-    delta = random_search(logits, chunk.region, goal, queries, Progress())
+    if is_few_steps(chunk.region):
+        columns = _most_split(ensemble, len(adversary.unit), attack.n_queries)
+        delta = _best_steps(model, chunk, goal, columns)
+    else:
+        queries = QueryAttack(n_queries=attack.n_queries)
+        delta = random_search(logits, chunk.region, goal, queries, Progress())
     rows = torch.arange(len(start))
     is_better = goal(logits(rows, delta)) > goal(logits(rows, start))
     delta = delta.where(is_better[:, None], start).numpy()
@@ -40,3 +55,42 @@ def refine(
         is_stuck,
         np.full(len(delta), np.inf),
     )
+
+
+def _most_split(ensemble: Ensemble, n_columns: int, count: int) -> np.ndarray:
+    """List the columns to try, by how often the trees split on that position.
+
+    TF-IDF keeps each word in its place. After steps that do not, this is a mere guess.
+    """
+    tested = ensemble.columns[ensemble.nodes.feature[ensemble.nodes.feature >= 0]]
+    n_splits = np.bincount(tested, minlength=n_columns)[:n_columns]
+    return np.argsort(-n_splits, kind="stable")[:count]
+
+
+def _best_steps(model: Model, chunk: Chunk, goal: Goal, columns: np.ndarray) -> Tensor:
+    """Run a beam search on each row, over `columns` and those that the row holds."""
+    adversary, region = model.task.adversary, chunk.region
+    cells, unit = adversary.table.cells, adversary.unit
+
+    def logits(row: int, moves: sparse.csr_array) -> np.ndarray:
+        rows = np.full(moves.shape[0], chunk.rows[row])
+        if sparse.issparse(cells):
+            return model.scores.as_logits(cells[rows] + moves)
+        parts = slices(len(rows), len(unit))
+        moved = (adversary.apply(rows[p], moves[p].toarray() / unit) for p in parts)
+        return np.vstack([model.scores.as_logits(X) for X in moved])
+
+    def value(row: int, moves: sparse.csr_array) -> np.ndarray:
+        copies = goal.take(torch.full((moves.shape[0],), row))
+        return check_scores(copies(torch.tensor(logits(row, moves)))).numpy()
+
+    low, high = ((end.numpy() * unit).round() for end in (region.low, region.high))
+    radius = np.ones_like(low) if region.radius is None else region.radius.numpy()
+    budgets = (radius * unit).max(axis=1, where=high > low, initial=0).round()
+    delta = np.zeros_like(low)
+    for row in np.flatnonzero(budgets):
+        tried = np.union1d(columns, chunk.coordinates[row].nonzero())
+        delta[row] = beam_search(
+            partial(value, row), low[row], high[row], int(budgets[row]), tried
+        )
+    return torch.tensor(delta / unit)

@@ -123,7 +123,9 @@ class TreeModel(Model):
             found = Search(self.task, *parts, chunk, goal, record.attack).run()
             if self._unproven():
                 found = ascend_smoothed(self, reading.front, chunk, goal, found)
-                found = refine(self, found, chunk, goal, record.attack)
+                found = refine(
+                    self, reading.front.ensemble, found, chunk, goal, record.attack
+                )
             record.findings[key] = found
         progress.advance(len(chunk.rows))
         return record.findings[key]
