@@ -31,6 +31,17 @@ class Batch(NamedTuple):
     region: Region
     positives: Tensor | None  # (n_rows, n_features), for the pairwise losses
 
+    def take(self, rows: Tensor) -> "Batch":
+        *fields, features, region, positives = self
+        return Batch._make(
+            [
+                *(field[rows] for field in fields),  # type: ignore[index]
+                features.take(rows),
+                region.take(rows),
+                None if positives is None else positives[rows],
+            ]
+        )
+
 
 class Batches:
     """Iterating over it draws one epoch, in batches of even size."""

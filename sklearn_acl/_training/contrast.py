@@ -38,6 +38,10 @@ class Contrast:
         rival = negatives.amax(dim=1) if self.hinge else negatives.logsumexp(dim=1)
         return rival - (scores * self.targets).sum(dim=1)
 
+    def take(self, anchors: Tensor) -> "Contrast":
+        offsets = self.offsets.expand_as(self.targets)[anchors]
+        return replace(self, offsets=offsets, targets=self.targets[anchors])
+
     def detach(self) -> "Contrast":
         return replace(self, keys=self.keys.detach())
 

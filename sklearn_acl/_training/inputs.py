@@ -11,6 +11,7 @@ from .._devices import plain_autograd
 from .._exceptions import UnsupportedError
 from .._memory import check_fits, read_floats
 from .._solvers import TOLERANCE, LocalNetwork, Region, check_network
+from .._solvers.network import Affine, Normalize
 from .._table import extremes, to_dense
 from .._threat import Adversary
 from .._translate import Columns, agree, lower
@@ -111,7 +112,8 @@ class Inputs:
         )
         region = Region.around(adversary, coordinates, attacked, torch.float32, device)
         region = region.for_training()
-        if not self._front.is_linear:  # a flat step would stop the attack
+        # A flat step would stop the attack. A normalisation alone has none.
+        if not all(isinstance(f, Affine | Normalize) for f in features.layers):
             features = features.with_secants(*region.hull())
         if self._shifts is not None:
             offset = torch.tensor(

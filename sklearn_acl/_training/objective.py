@@ -15,6 +15,7 @@ from .pair_loss import PairLoss
 from .schedule import progress_at
 
 _MAX_CARRIED_CELLS = 2**26  # a quarter of a gigabyte; larger tables start at random
+_MAX_MASKED_WIDTH = 500
 
 
 class Objective(nn.Module):
@@ -41,6 +42,8 @@ class Objective(nn.Module):
             len(adversary.categories.switchable())
         )
         self.carried, width = None, len(adversary.unit)
+        # Picking out the attacked rows stalls a GPU, and pays only on a wide table.
+        self._skips_unattacked = not self._attacks_all and width > _MAX_MASKED_WIDTH
         if recipe.attack_start == "carried" and n_rows * width <= _MAX_CARRIED_CELLS:
             # Row 0 stays zero, for the draws that carry nothing.
             self.carried = torch.zeros(
@@ -58,12 +61,24 @@ class Objective(nn.Module):
         return (losses * batch.weights).mean() + penalty
 
     def _attack(self, backbone: Backbone, contrast: Contrast, batch: Batch) -> Tensor:
-        region = batch.region
         if not self._moves:
-            return region.zeros()
+            return batch.region.zeros()
+        if not self._skips_unattacked:
+            return self._attack_rows(backbone, contrast, batch)
+        delta, rows = batch.region.zeros(), batch.attacked.nonzero().ravel()
+        if len(rows):
+            delta[rows] = self._attack_rows(
+                backbone, contrast.take(rows), batch.take(rows)
+            )
+        return delta
+
+    def _attack_rows(
+        self, backbone: Backbone, contrast: Contrast, batch: Batch
+    ) -> Tensor:
+        region, is_all = batch.region, self._attacks_all or self._skips_unattacked
 
         def allowed(delta: Tensor) -> Tensor:
-            return delta if self._attacks_all else delta * batch.attacked[:, None]
+            return delta if is_all else delta * batch.attacked[:, None]
 
         def loss(delta: Tensor) -> Tensor:
             return contrast.violation(backbone(batch.features(allowed(delta))))
