@@ -130,7 +130,7 @@ class Relaxation:
 
     def _append_monotone(self, layer: Monotone, affine: Affine) -> None:
         low, high = self.output_range(layer.width, 0 if is_relu(layer) else -torch.inf)
-        self._separate = self._separate_outputs()
+        self._separate = self.separate_outputs()
         if not is_preprocessing(layer):
             self._separate[: layer.width] = False
         stage = _Stage(
@@ -187,7 +187,7 @@ class Relaxation:
         pattern = self.last_weight.abs().sign()
         return times(varies[None].to(pattern.dtype), pattern.t())[0]
 
-    def _separate_outputs(self) -> Tensor:
+    def separate_outputs(self) -> Tensor:
         """Find the outputs that read one separate input, which no other one reads."""
         outputs = torch.ones_like(self.clean_outputs[:1])
         n_readers = times(outputs, self.last_weight.abs().sign())[0]

@@ -15,6 +15,7 @@ from torch.nn.functional import pad
 
 from ..._translate import MIN_NORM
 from ..network import Normalize
+from .whole_steps import WholeSteps, can_list_steps
 
 if TYPE_CHECKING:
     from .crown import Relaxation
@@ -52,6 +53,15 @@ class Normalized:
         self._chord_slope = torch.where(high > low, rise / (high - low), 0)
         self._chord_shift = (low.abs() ** power - self._chord_slope * low).sum(dim=1)
         self._tighten_length(power)
+        self._steps, network, region = None, inputs.network, inputs.region
+        if (
+            self.norm != torch.inf
+            and can_list_steps(network, region)
+            and inputs.separate_outputs()[: self.width].all()
+        ):
+            self._steps = WholeSteps(network, region, self.width, power)
+            self._shortest = self._shortest.maximum(self._steps.shortest)
+            self._longest = self._longest.minimum(self._steps.longest)
 
     def hull(self) -> tuple[Tensor, Tensor]:
         low, high = (end.clone() for end in self._input_range)
@@ -88,6 +98,10 @@ class Normalized:
         bound = bound.maximum(
             self._over_length(self._lowest_input(rows, weights), rows)
         )
+        if self._steps is not None:
+            listed = self._steps.lowest_ratio(rows, weights, n_iterations + 1)
+            is_valid = self._steps.shortest[rows] > MIN_NORM
+            return bound.maximum(listed.where(is_valid, bound))
         # The zero vector is not scaled, so planes say nothing of a set that nears it.
         avoids_zero = self._shortest[rows] > MIN_NORM
         fixed = query = weights.detach()
