@@ -14,6 +14,7 @@ nav:
       - Choosing ε and a threat: threats.md
       - Searching: model-selection.md
       - Few labels: few-labels.md
+      - Added words: text.md
       - Reading a report: reports.md
       - The cost of evasion: evasion.md
       - Pitfalls: pitfalls.md
