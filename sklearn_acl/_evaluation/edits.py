@@ -165,7 +165,7 @@ class Edits:
         return np.where(changed, numbers[:, first], -1)
 
     def _margins_without_each(self, rows: np.ndarray, moves: np.ndarray) -> np.ndarray:
-        """Return the margin, (n_rows, _MAX_MOVES), if the edit evades without a move."""
+        """Return the margin without each move, (n_rows, _MAX_MOVES), if it evades."""
         counts = moves.max(axis=1) + 1
         counts[counts == 1] = 0  # it is needed, as the clean row is not misclassified
         pairs = np.argwhere(np.arange(_MAX_MOVES) < counts[:, None])
