@@ -26,6 +26,9 @@ from .switch_search import try_switches
 # Step sizes, in budgets, that keep a run near its start.
 _POLISHING_STEP = 0.3
 _FINE_STEP = 0.08
+# Restarts go on while this share of the rows gains this much of a logit by them.
+_MIN_SHARE_GAINING, _CLEAR_GAIN = 0.02, 0.15
+_MAX_EXTRA_ROUNDS = 4
 _CLOSE_CALL_SHARE = 0.08
 _CLOSE_CALL_RESTARTS = 5  # for each of n_restarts
 _MAX_QUERIED_COLUMNS = 32  # among more, a few hundred queries find nothing
@@ -132,9 +135,12 @@ class _Search:
         chords = self.problem.with_secants(hidden=True)
         gradient = value_and_gradient(chords.loss, region.zeros())[1]
         self._warn_if_flat(gradient)
+        before = self.best.value.clone()
         self._ascend(self.smoothed, region.maximize(gradient))
         for _ in range(n_restarts - 1):
             self._ascend(self.smoothed, region.sample(self._generator))
+        if region.is_box:
+            self._restart_while_it_pays(before)
         self._retry_close_calls(_CLOSE_CALL_RESTARTS * n_restarts)
 
     def start_from_sparse_edits(self) -> None:
@@ -200,7 +206,7 @@ class _Search:
                 found = Best(found.delta, self.problem.take(rows).loss(found.delta))
             self._offer(rows, found)
 
-    def _polish(self, starts: Starts) -> None:
+    def _polish(self, starts: Starts, problem: Problem | None = None) -> None:
         """Run PGD from each of some starts, without straying far."""
 
         def search(problem: Problem, delta: Tensor) -> Best:
@@ -212,7 +218,7 @@ class _Search:
                 best.offer_stacked(found.delta, found.value)
             return best
 
-        self._improve(self.problem, search)
+        self._improve(self.problem if problem is None else problem, search)
 
     def _improve(
         self, problem: Problem, search: Callable[[Problem, Tensor], Best]
@@ -221,6 +227,22 @@ class _Search:
         rows = self._open.nonzero().ravel()
         if len(rows):
             self._offer(rows, search(problem.take(rows), self.best.delta[rows]))
+
+    def _restart_while_it_pays(self, before: Tensor) -> None:
+        """Where starts reach different maxima, try more, and other rows' edits too."""
+        region, goal = self.problem.region, self.problem.goal
+        n_classes = self.clean_logits.shape[1]
+        borrowed = partial(sparse_starts.borrowed, n_kept=2, generator=self._generator)
+        for _ in range(_MAX_EXTRA_ROUNDS):
+            gained = self.best.value - before > _CLEAR_GAIN
+            if n_classes > 2 and isinstance(goal, Misclassify):  # only a fall counts
+                gained &= goal.is_met(self.best.value, n_classes)
+            if not gained[region.movable()].double().mean() > _MIN_SHARE_GAINING:
+                return
+            before = self.best.value.clone()
+            for _ in range(self.attack.n_restarts):
+                self._ascend(self.smoothed, region.sample(self._generator))
+            self._polish(borrowed, self.smoothed)
 
     def _retry_close_calls(self, n_starts: int) -> None:
         """Give the rows that only just held many more starts, all in one batch."""
