@@ -38,13 +38,13 @@ def refine(
     start = torch.tensor(found.delta.toarray())
     if is_few_steps(chunk.region):
         columns = _most_split(ensemble, len(adversary.unit), attack.n_queries)
-        delta = _best_steps(model, chunk, goal, columns)
+        edits = _best_steps(model, chunk, goal, columns)
     else:
         queries = QueryAttack(n_queries=attack.n_queries)
-        delta = random_search(logits, chunk.region, goal, queries, Progress())
+        edits = random_search(logits, chunk.region, goal, queries, Progress())
     rows = torch.arange(len(start))
-    is_better = goal(logits(rows, delta)) > goal(logits(rows, start))
-    delta = delta.where(is_better[:, None], start).numpy()
+    is_better = goal(logits(rows, edits)) > goal(logits(rows, start))
+    delta = edits.where(is_better[:, None], start).numpy()
     predicted = estimator.predict(adversary.apply(chunk.rows, delta))
     is_wrong = predicted != np.asarray(estimator.classes_)[goal.labels.numpy()]
     is_stuck = ~chunk.region.movable().numpy()
@@ -88,7 +88,7 @@ def _best_steps(model: Model, chunk: Chunk, goal: Goal, columns: np.ndarray) -> 
     radius = np.ones_like(low) if region.radius is None else region.radius.numpy()
     budgets = (radius * unit).max(axis=1, where=high > low, initial=0).round()
     delta = np.zeros_like(low)
-    for row in np.flatnonzero(budgets):
+    for row in np.flatnonzero(budgets).tolist():
         tried = np.union1d(columns, chunk.coordinates[row].nonzero())
         delta[row] = beam_search(
             partial(value, row), low[row], high[row], int(budgets[row]), tried
