@@ -7,6 +7,7 @@ from scipy import sparse
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
+from xgboost import XGBRFClassifier
 
 from sklearn_acl._exceptions import UnsupportedError
 from sklearn_acl._translate.trees import read_ensemble, thresholds
@@ -94,6 +95,11 @@ def test_categories_are_matched_by_name(library):
     for name in "cd":
         X[name] = X[name].cat.reorder_categories(X[name].cat.categories.tolist()[::-1])
     assert_same_probabilities(head, X)
+
+
+def test_a_subclass_that_predicts_as_its_parent_does():
+    X, y = make_rows(2)
+    assert_same_probabilities(XGBRFClassifier(n_estimators=4, n_jobs=1).fit(X, y), X)
 
 
 class Contrary(RandomForestClassifier):

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..._attacks import QueryAttack, TreeAttack
 from ..._memory import slices
 from ..._progress import Progress
-from ..._solvers import Goal
+from ..._solvers import Best, Goal
 from ..._solvers.goals import check_scores
 from ..._solvers.random_search import random_search
 from ..._translate.trees import Ensemble
@@ -35,16 +35,22 @@ def refine(
         X = adversary.apply(chunk.rows[rows.numpy()], delta.numpy())
         return torch.tensor(model.scores.as_logits(X), dtype=torch.float64)
 
+    def value(delta: Tensor) -> Tensor:
+        return goal(logits(torch.arange(len(delta)), delta))
+
     start = torch.tensor(found.delta.toarray())
+    best = Best(start, value(start))
     if is_few_steps(chunk.region):
         columns = _most_split(ensemble, len(adversary.unit), attack.n_queries)
-        edits = _best_steps(model, chunk, goal, columns)
+        steps = _best_steps(model, chunk, goal, columns)
+        best.offer(steps, value(steps))
     else:
-        queries = QueryAttack(n_queries=attack.n_queries)
-        edits = random_search(logits, chunk.region, goal, queries, Progress())
-    rows = torch.arange(len(start))
-    is_better = goal(logits(rows, edits)) > goal(logits(rows, start))
-    delta = edits.where(is_better[:, None], start).numpy()
+        # Half of the queries start afresh, and half polish the best edit so far.
+        half = QueryAttack(n_queries=-(-attack.n_queries // 2))
+        for origin in (None, best.delta):
+            edits = random_search(logits, chunk.region, goal, half, Progress(), origin)
+            best.offer(edits, value(edits))
+    delta = best.delta.numpy()
     predicted = estimator.predict(adversary.apply(chunk.rows, delta))
     is_wrong = predicted != np.asarray(estimator.classes_)[goal.labels.numpy()]
     is_stuck = ~chunk.region.movable().numpy()

@@ -179,7 +179,9 @@ class Search:
         for part in slices(len(rows), max(width, self._n_states)):
             problems, names = list_all(reach.choices(rows[part]), _MAX_LISTED)
             if len(at := rows[part][problems]):
-                delta = reach.delta(at, np.nonzero(names >= 0)[0], names[names >= 0])
+                delta = reach.delta(
+                    at, np.argwhere(names >= 0)[:, 0], names[names >= 0]
+                )
                 is_illegal = np.isnan(self._worst.offer(at, delta)[:, 0])
                 done.append(np.setdiff1d(at, at[is_illegal]))
         return np.concatenate(done)

@@ -23,7 +23,7 @@ _OPTIONS = {"mip_rel_gap": 0, "presolve": False}
 # HiGHS allows errors of 1e-6, which this much magnification makes harmless.
 _MAGNIFY = 1e4
 _ERROR = 1e-12
-_CLEARANCE = 1e-5  # in budgets
+_CLEARANCES = 1e-5, 1e-9  # in budgets, for float32 and for float64
 
 
 class Answer(NamedTuple):
@@ -147,13 +147,15 @@ class _Model:
         moves, excess = self._place(chosen[self._tied], spare)
         if moves is not None:
             # Keep clear of the limits if that is free, or rounding may undo a move.
-            sizes = slides.radius * ~slides.is_integer
-            spare[CONSTRAINTS:] -= _CLEARANCE * sizes @ np.abs(slides.coefficients)
-            clear = self._place(chosen[self._tied], spare)[0] if sizes.any() else None
-            return moves if clear is None else clear
+            sizes = (slides.radius * ~slides.is_integer) @ np.abs(slides.coefficients)
+            for clearance in _CLEARANCES if sizes.any() else ():
+                less = spare - clearance * np.pad(sizes, (CONSTRAINTS, 0))
+                if (clear := self._place(chosen[self._tied], less)[0]) is not None:
+                    return clear
+            return moves
         if np.isinf(excess):
             is_read = self._choices.slides.is_read
-            self._forbid(chosen[is_read], np.count_nonzero(is_read))
+            self._forbid(chosen[is_read], int(is_read.sum()))
         elif excess > 0:
             self._add_cover_cut(chosen, excess)
         return None

@@ -33,4 +33,6 @@ def list_all(choices: Choices, limit: int) -> tuple[np.ndarray, np.ndarray]:
         added = np.where(goes_on, choices.name[states], -1)
         names = np.column_stack([names[copies.owner[kept]], added[kept]])
         problems, spare = problems[kept], spare[kept]
+        if not len(problems):
+            break
     return problems, names

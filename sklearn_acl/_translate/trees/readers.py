@@ -83,6 +83,8 @@ def _known_class(head: Any) -> type | None:
 
 def _overrides(head: Any, known: type) -> list[str]:
     methods = [name for name in dir(known) if any(w in name for w in _PREDICTING)]
+    # scikit-learn gives every subclass its own set_predict_request and the like.
+    methods = [name for name in methods if not name.endswith("_request")]
     return [
         f"{type(head).__name__} overrides {name}"
         for name in overridden(head, known, *methods)
