@@ -38,6 +38,7 @@ def fit(rows, labels=y, **params):
 
 def test_a_sparse_matrix_is_never_made_dense_whole(monkeypatch):
     shrink_batches(monkeypatch, 1024)
+    monkeypatch.setattr("sklearn_acl._solvers.random_search._ROWS_PER_CALL", 128)
     shapes, toarray = [], sparse.csr_array.toarray
     monkeypatch.setattr(
         sparse.csr_array, "toarray", lambda A: shapes.append(A.shape) or toarray(A)
@@ -62,6 +63,7 @@ def test_scoring_hands_the_estimator_a_batch_at_a_time(monkeypatch):
 
     model = Watched().fit(X, y)
     shrink_batches(monkeypatch, 1024)
+    monkeypatch.setattr("sklearn_acl._solvers.random_search._ROWS_PER_CALL", 128)
     for scoring in ("accuracy", "roc_auc", "neg_log_loss"):
         make_adversarial_scorer(scoring, epsilon=0.1)(model, X, y)
     robustness_report(model, X, y, epsilons=[0.1])
