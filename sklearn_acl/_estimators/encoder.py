@@ -77,7 +77,8 @@ class AdversarialContrastiveEncoder(
         Of the "nt_xent" loss.
     attack_steps : int or "auto", default="auto"
         Gradient steps of the attack in each update. "auto" is 2, or 1 for the block
-        loss on two classes under ℓ∞, with up to 200 movable columns and no switches.
+        loss on two classes under ℓ∞, if no category switches and up to 200 columns
+        move, by a quarter of their standard deviations on average.
     attack_step_size : float or "auto", default="auto"
         As a share of the budget. "auto" is 1 for a single step, else 0.75.
     attack_start : {"auto", "clean", "carried", "random"}, default="auto"

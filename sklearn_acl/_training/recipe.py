@@ -11,6 +11,7 @@ from .._devices import choose_device
 from .._memory import check_fits
 from .._threat import Adversary
 from .._validation import check_count, check_number, check_option, check_verbose
+from .spread import spread
 
 _WIDTH = 32
 _PAIR_UPDATES, _MAX_PAIR_EPOCHS = 1000, 100
@@ -18,8 +19,9 @@ _PROBE_UPDATES, _PROBE_RATE = 200, 1e-2
 _MAX_RATE = 5e-3
 # `layers_` writes the column maps out as a dense matrix, quadratic in the columns.
 _MAX_MAPPED_FEATURES = 2_000
-# Up to here, one signed step trains as well as two do under ℓ∞.
-_MAX_ONE_STEP_COLUMNS = 200
+# Up to here, one signed step trains as well as two do under ℓ∞. Beyond, the network
+# learns to bend away from that step, which also loosens its certificates.
+_MAX_ONE_STEP_COLUMNS, _MAX_ONE_STEP_DEVIATIONS = 200, 0.25
 _SIZES = "Lower hidden_layer_sizes or n_components"
 
 
@@ -255,11 +257,7 @@ class Recipe:
         )
         recipe = recipe._decide(max_iter=recipe._epochs(n_updates, n_rows))
         if adversary.threat.norm == np.inf:
-            is_simple = (
-                is_binary
-                and np.count_nonzero(adversary.budget) <= _MAX_ONE_STEP_COLUMNS
-                and not len(adversary.categories.switchable())
-            )
+            is_simple = is_binary and _takes_one_step(adversary)
             recipe = recipe._decide(
                 attack_steps=1 if is_simple else 2, attack_start="clean"
             )
@@ -329,6 +327,16 @@ class Recipe:
 
 def _is_auto(value: object) -> bool:
     return isinstance(value, str) and value == "auto"
+
+
+def _takes_one_step(adversary: Adversary) -> bool:
+    """Whether few columns move, and on average by little of their deviations."""
+    moves = adversary.budget > 0
+    if moves.sum() > _MAX_ONE_STEP_COLUMNS or len(adversary.categories.switchable()):
+        return False
+    budgets, deviations = adversary.budget, spread(adversary.table.cells)[1]
+    shares = budgets[moves] / np.fmax(budgets, deviations)[moves]
+    return bool(shares.sum() <= _MAX_ONE_STEP_DEVIATIONS * len(shares))
 
 
 def _capped(l1_lambda: float, n_features: int) -> float:

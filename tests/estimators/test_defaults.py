@@ -58,6 +58,16 @@ def test_the_head_does_not_undo_a_pairwise_loss(params):
     assert encoder.n_components_ == 32
 
 
+@pytest.mark.parametrize(("share", "n_steps"), [(0.2, 1), (0.4, 2)])
+def test_a_large_budget_takes_a_second_attack_step(share, n_steps):
+    X, y = blobs()
+    attacker = {"epsilon": share, "threat": ThreatModel(scale=X.std(axis=0))}
+    np.testing.assert_array_equal(
+        small_encoder(**attacker).fit_transform(X, y),
+        small_encoder(attack_steps=n_steps, **attacker).fit_transform(X, y),
+    )
+
+
 def test_a_head_on_a_few_labels_keeps_the_linear_rule(monkeypatch):
     X, y = load_digits(return_X_y=True)
     X, y, few = X[:500], y[:500], np.where(np.arange(500) < 50, y[:500], -1)
