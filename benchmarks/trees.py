@@ -1,10 +1,10 @@
 """Attack and certify 100 trees of depth 6 on real tables, beside QueryAttack.
 
-    python -m benchmarks.trees --data-dir DIR [--all]
+    python -m benchmarks.trees --data-dir DIR [--all] [--tables NAME] [--queries 5000]
 
 DIR holds the files of ``benchmarks.threats``, and those of ``benchmarks.tables``.
 By default each library, norm and table comes up at least once. ``--all`` runs every
-combination. QueryAttack takes most of the time: ``--queries 0`` leaves it out.
+combination. ``--queries`` adds QueryAttack, at one to four minutes a case.
 Seconds are those of the CPU, on one thread.
 """
 
@@ -123,12 +123,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", type=Path, required=True)
     parser.add_argument("--all", action="store_true")
-    parser.add_argument("--queries", type=int, default=5000)
+    parser.add_argument("--queries", type=int, default=0)
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
     args = parser.parse_args()
     # The table shows the open rows, as the difference between two of its columns.
     warnings.filterwarnings("ignore", "TreeAttack left")
     rows = {}
     for name, model, norm in product(TABLES, MODELS, NORMS) if args.all else SAMPLE:
+        if name not in args.tables:
+            continue
         with threadpool_limits(1):
             case = TABLES[name](args.data_dir)
             rows[f"{name}, {model}, {norm}"] = measure(
