@@ -174,7 +174,7 @@ class Search:
         """
         reach, done = self._reach, [rows[:0]]
         width = _MAX_LISTED * max(
-            self._worst.delta.shape[1], len(self._ensemble.nodes.roots)
+            len(self._worst.delta.T), len(self._ensemble.nodes.roots)
         )
         for part in slices(len(rows), max(width, self._n_states)):
             problems, names = list_all(reach.choices(rows[part]), _MAX_LISTED)
