@@ -34,7 +34,9 @@ class LogitBounds:
         if _ends_in_unit_embedding(network):
             head: Any = network.layers[-1]
             self._weight, self._bias = dense(head.weight), head.bias
-            self._relaxation = Relaxation(replace(network, layers=network.layers[:-2]), region)
+            self._relaxation = Relaxation(
+                replace(network, layers=network.layers[:-2]), region
+            )
             main_axis = torch.linalg.svd(self._weight, full_matrices=False).Vh[0]
             self._sphere = Sphere(self._relaxation, main_axis)
         else:
