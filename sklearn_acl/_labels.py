@@ -32,7 +32,7 @@ def is_marker(label: Any, unlabeled: Any) -> bool:
 def split_labels(y: Any, unlabeled: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return the mask of labelled rows, and their labels in a dtype that fits them."""
     if hasattr(y, "to_list") and np.asarray(y).dtype.kind == "f":
-        y = y.to_list()  # numpy would round the integers of a Series that has gaps
+        y = y.to_list()  # numpy would round the integers of a Series with nulls
     if isinstance(y, list | tuple):  # numpy would turn NaN among strings into "nan"
         y = np.array(y, dtype=object)
     y = column_or_1d(y if sparse.issparse(y) else np.asarray(y), warn=True)

@@ -1,7 +1,6 @@
 """A threat and its size, resolved against the columns of one table."""
 
 import warnings
-from collections.abc import Mapping
 from copy import copy
 from functools import cached_property
 from typing import Any
@@ -18,6 +17,7 @@ from .formulas import Formula, resolve_formulas
 from .mistakes import warn_if_bounds_are_pairs, warn_if_numbers_are_levels
 from .model import COLUMN_FIELDS, ThreatModel, check_threat
 from .relations import Constraint, Relations, resolve_constraints
+from .scales import Scales
 
 _TOLERANCE = 1e-9
 
@@ -81,9 +81,8 @@ class Adversary:
         )
         is_level = np.isin(np.arange(table.n_columns), list(table.levels))
         slides = ~(immutable | is_level | derived | self.categories.columns)
-        self._relative = self._shares(slides, immutable)
-        self._scale = self._scales(slides, default_scale)
-        self.budget = epsilon * (self._scale + self._mean_relative_scale())
+        self._scales = Scales(threat, table, slides, immutable, default_scale)
+        self.budget = epsilon * self._scales.mean(table)
         self.integer = integer & slides
         self.bounds = self._lower, self._upper = self._bounds(slides | derived)
         self._rises, self._falls = rises & ~immutable, falls & ~immutable
@@ -111,7 +110,7 @@ class Adversary:
     @cached_property
     def is_relative(self) -> bool:
         """Whether a column's budget differs from row to row."""
-        return bool(self._relative.any())
+        return bool(self._scales.shares.any())
 
     @cached_property
     def counts_steps(self) -> bool:
@@ -143,7 +142,7 @@ class Adversary:
 
     def budgets(self, cells: np.ndarray, share: np.ndarray | None = None) -> np.ndarray:
         """Return the radius of each cell in input units, (n_rows or 1, n_columns)."""
-        budgets = self.epsilon * self._cell_scales(cells)
+        budgets = self.epsilon * self._scales.of(cells)
         return budgets if share is None else budgets * share[:, None]
 
     def box(
@@ -151,10 +150,8 @@ class Adversary:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the least and the greatest slide of each cell, in input units."""
         budgets = self.budgets(cells, share)
-        low, high = (
-            np.where(self._rises, 0, -budgets),
-            np.where(self._falls, 0, budgets),
-        )
+        low = np.where(self._rises, 0, -budgets)
+        high = np.where(self._falls, 0, budgets)
         fixed = ~np.isfinite(cells)
         if self._has_bounds:
             finite = np.where(fixed, 0, cells)
@@ -198,7 +195,7 @@ class Adversary:
         """
         moves = abs(self._slides(delta))
         with np.errstate(all="ignore"):
-            sizes = np.where(moves, moves / self._cell_scales(self.table.rows(rows)), 0)
+            sizes = np.where(moves, moves / self._scales.of(self.table.rows(rows)), 0)
         return sizes + self.categories.costs_by_column(delta)
 
     def cost(self, rows: np.ndarray, delta: np.ndarray) -> np.ndarray:
@@ -216,13 +213,11 @@ class Adversary:
         noise = _TOLERANCE * self.budget
         fits = (low - noise <= moves) & (moves <= high + noise)
         fits &= ~self.integer | (abs(moves - moves.round()) <= noise)
-        legal &= (fits | self.relations.derived | self.categories.in_one_hot).all(
-            axis=1
-        )
+        fits |= self.relations.derived | self.categories.in_one_hot
+        legal &= fits.all(axis=1)
         legal &= self.categories.is_legal(self.categories.expand(before), delta)
-        after = self._derive(
-            before, self.categories.switch(before + self._slides(delta), delta)
-        )
+        edited = self.categories.switch(before + self._slides(delta), delta)
+        after = self._derive(before, edited)
         legal &= (np.isfinite(after) == np.isfinite(before)).all(axis=1)
         noise = _TOLERANCE * self.relations.magnitude(moves)
         noise += 1e-14 * self.relations.magnitude(before)
@@ -287,50 +282,6 @@ class Adversary:
         for formula, value in zip(self.relations.formulas, values, strict=True):
             cells[:, formula.column] = value
         return cells
-
-    def _cell_scales(self, cells: np.ndarray) -> np.ndarray:
-        if not self.is_relative:
-            return self._scale[None]
-        return self._scale + self._relative * np.nan_to_num(abs(cells), posinf=0)
-
-    def _shares(self, slides: np.ndarray, immutable: np.ndarray) -> np.ndarray:
-        relative = self.threat.relative
-        shares = per_column(self.table, relative, "relative", default=0)
-        if isinstance(relative, Mapping):
-            reject(
-                self.table,
-                (shares != 0) & ~(slides | immutable),
-                "The threat's relative names {}, but only numbers that move by "
-                "themselves have a scale. Leave categories and derived columns out.",
-            )
-        reject(
-            self.table,
-            slides & ~(np.isfinite(shares) & (shares >= 0)),
-            "The threat's relative needs a finite share >= 0 for {}.",
-        )
-        return np.where(slides, shares, 0)
-
-    def _scales(self, slides: np.ndarray, default: float | np.ndarray) -> np.ndarray:
-        is_relative = ~np.isnan(
-            per_column(self.table, self.threat.relative, "relative", np.nan)
-        )
-        if self.threat.scale is None:
-            return np.where(slides & ~is_relative, default, 0)
-        scale = per_column(self.table, self.threat.scale, "scale", default=np.nan)
-        scale[is_relative & np.isnan(scale)] = 0
-        reject(
-            self.table,
-            slides & ~(np.isfinite(scale) & (scale >= 0)),
-            "The threat's scale needs a finite number >= 0 for {}. Give one, or list "
-            "those columns in immutable.",
-        )
-        return np.where(slides, scale, 0)
-
-    def _mean_relative_scale(self) -> np.ndarray:
-        columns, totals = np.flatnonzero(self._relative), np.zeros(self.table.n_columns)
-        for cells in self.table.batches(columns) if len(columns) else ():
-            totals[columns] += np.nan_to_num(abs(cells), posinf=0).sum(axis=0)
-        return self._relative * totals / self.table.n_rows
 
     def _limits_of(self, derived: np.ndarray) -> list[Constraint]:
         """A derived column's bounds and direction limit the moves of its inputs."""
@@ -403,7 +354,7 @@ class Adversary:
             "apply the threat before any scaler.",
         )
         stuck = self.integer & (self.budget > 0) & (whole_steps(self.budget) < 1)
-        if (stuck := stuck & (self._relative == 0)).any():
+        if (stuck := stuck & (self._scales.shares == 0)).any():
             warnings.warn(
                 f"The budget of integer {describe(self.table, stuck)} rounds to zero, "
                 "so nothing moves there. Raise epsilon or scale, or use immutable.",

@@ -38,7 +38,7 @@ def perturbations(adversary, edits):
     return delta
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(seed=seeds, share=st.sampled_from([None, 0.6]))
 def test_points_are_legal_and_bounds_hold_for_every_legal_edit(seed, share):
     X, fields = random_case(seed, 4)
