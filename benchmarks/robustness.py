@@ -30,8 +30,7 @@ from sklearn_acl import (
     to_torch,
 )
 
-# A default fit makes as many updates as the standard rivals. The "-long" ones get more.
-LONG_UPDATES = 2_500
+LINEAR_UPDATES = 2_500
 METRICS = ["clean", "robust", "auc", "log_loss"]
 
 Trainer = Callable[[Task, int], Model]
@@ -59,20 +58,18 @@ MODELS: dict[str, dict[str, Trainer]] = {
         "art": rivals.art,
         "madry": rivals.madry,
         "trades": rivals.trades,
-        "madry-long": partial(rivals.madry, updates=LONG_UPDATES),
-        "trades-long": partial(rivals.trades, updates=LONG_UPDATES),
         "ours": ours,
-        "linear-madry": partial(rivals.linear_madry, updates=LONG_UPDATES),
+        "ours-nt-xent": partial(ours, loss="nt_xent"),
+        "ours-neighbors": partial(ours, positives="neighbors"),
+        "linear-madry": partial(rivals.linear_madry, updates=LINEAR_UPDATES),
         "ours-linear": partial(ours, backbone="linear"),
     },
     "few": {
         "art": partial(rivals.art, updates=300),
         "self-logistic": rivals.self_logistic,
         "self-spreading": rivals.self_spreading,
-        "self-logistic-long": partial(rivals.self_logistic, updates=LONG_UPDATES),
-        "self-spreading-long": partial(rivals.self_spreading, updates=LONG_UPDATES),
         "ours": ours,
-        "linear-self": partial(rivals.linear_self_logistic, updates=LONG_UPDATES),
+        "linear-self": partial(rivals.linear_self_logistic, updates=LINEAR_UPDATES),
         "ours-linear": partial(ours, backbone="linear"),
     },
 }
@@ -83,10 +80,6 @@ CONTESTS = {
     "Standard rivals": (
         "ours",
         ["art", "madry", "trades", "self-logistic", "self-spreading"],
-    ),
-    f"Rivals with {LONG_UPDATES:,} updates": (
-        "ours",
-        ["madry-long", "trades-long", "self-logistic-long", "self-spreading-long"],
     ),
     "Linear models": ("ours-linear", ["linear-madry", "linear-self"]),
 }

@@ -15,7 +15,6 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 
 from sklearn_acl import (
     AdversarialContrastiveEncoder,
-    QueryAttack,
     ThreatModel,
     adversarial_examples,
     make_adversarial_scorer,
@@ -60,19 +59,15 @@ encoder = AdversarialContrastiveEncoder(
 )
 defended = make_pipeline(encoder, LogisticRegression())
 models = {
-    "logistic regression": (make_pipeline(columns, LogisticRegression()), None),
-    # Trees have no gradient, so they need an attack that only calls the model.
-    "gradient boosting": (
-        make_pipeline(columns, HistGradientBoostingClassifier(random_state=0)),
-        QueryAttack(n_queries=50),
+    "logistic regression": make_pipeline(columns, LogisticRegression()),
+    "gradient boosting": make_pipeline(
+        columns, HistGradientBoostingClassifier(random_state=0)
     ),
-    "encoder": (defended, None),
+    "encoder": defended,
 }
-for name, (model, attack) in models.items():
+attacked = make_adversarial_scorer("accuracy", epsilon=1, threat=threat)
+for name, model in models.items():
     model.fit(X_train, y_train)
-    attacked = make_adversarial_scorer(
-        "accuracy", epsilon=1, threat=threat, attack=attack
-    )
     print(
         f"{name:20} clean accuracy {model.score(X_test, y_test):.3f}, "
         f"under attack {attacked(model, X_test, y_test):.3f}"
