@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
 
 import torch
 
 CPU = torch.device("cpu")
 
 
-def choose_device(device: Any) -> torch.device:
+def choose_device(device: str | torch.device) -> torch.device:
     """Return the device that a `device` parameter means on this machine."""
     if isinstance(device, str) and device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"

@@ -18,11 +18,11 @@ def is_missing(value: Any) -> bool:
     return value is None or not (isinstance(same, bool | np.bool_) and same)
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: object) -> bool:
     return isinstance(value, Real | Decimal | np.bool_) and not is_missing(value)
 
 
-def is_marker(label: Any, unlabeled: Any) -> bool:
+def is_marker(label: object, unlabeled: Any) -> bool:
     """Whether a label is the marker, which a list of strings turns into "-1"."""
     if unlabeled is None:
         return False

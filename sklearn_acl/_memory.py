@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from sklearn import config_context, get_config
 
+from ._typing import Matrix
+
 _CELLS_PER_BATCH = 2**23
 _CELLS_PER_MIB = 2**17  # of float64
 
@@ -19,18 +21,18 @@ def slices(
     return [slice(start, start + size) for start in range(0, n_items, size)]
 
 
-def batches(X: Any, min_width: int = 1) -> list[slice]:
+def batches(X: Matrix, min_width: int = 1) -> list[slice]:
     """Split the rows of a matrix, which may grow to `min_width` columns on the way."""
     n_rows = X.shape[0]
     return slices(n_rows, max(X.size // n_rows, min_width))  # sparse: the stored cells
 
 
-def read_floats(X: Any, rows: np.ndarray | slice) -> Any:
+def read_floats(X: Matrix, rows: np.ndarray | slice) -> Matrix:
     """Return some rows of a matrix as float64. Sparse ones stay sparse."""
     return X[rows].astype(np.float64, copy=False)
 
 
-def map_batches(function: Callable[[Any], Any], X: Any) -> list[Any]:
+def map_batches(function: Callable[[Any], Any], X: Matrix) -> list[Any]:
     return [function(read_floats(X, rows)) for rows in batches(X)]
 
 

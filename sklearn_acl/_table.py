@@ -11,6 +11,7 @@ from scipy import sparse
 
 from ._labels import is_missing, is_number
 from ._memory import batches
+from ._typing import Matrix, TableLike
 from ._writing import (
     EXACT_INTEGERS,
     Edit,
@@ -25,22 +26,22 @@ _ALL = slice(None)
 _CELLS_PER_SAMPLE = 2**20
 
 
-def is_frame(X: Any) -> bool:
+def is_frame(X: TableLike) -> bool:
     # A lazy frame has columns too, but no rows yet.
     return hasattr(X, "shape") and hasattr(X, "columns")
 
 
-def column_names(X: Any) -> list[Hashable] | None:
+def column_names(X: TableLike) -> list[Hashable] | None:
     if not is_frame(X):
         return None
     return list(X.columns if _is_pandas(X) else _wrapped(X).columns)
 
 
-def has_categories(X: Any) -> bool:
+def has_categories(X: TableLike) -> bool:
     return "category" in map(str, getattr(X, "dtypes", ()))
 
 
-def as_container(X: Any) -> Any:
+def as_container(X: TableLike) -> TableLike:
     """Return frames as they are, sparse matrices as CSR and the rest as an array."""
     if is_frame(X):
         return X
@@ -53,7 +54,7 @@ def as_container(X: Any) -> Any:
     return np.array(X, dtype=object) if array.dtype.kind in "US" else array
 
 
-def take_rows(X: Any, rows: np.ndarray | slice = _ALL) -> Any:
+def take_rows(X: TableLike, rows: np.ndarray | slice = _ALL) -> TableLike:
     """Copy the rows at the given positions, keeping the container."""
     X = as_container(X)
     if isinstance(rows, slice):  # which would give a view
@@ -63,11 +64,11 @@ def take_rows(X: Any, rows: np.ndarray | slice = _ALL) -> Any:
     return _wrapped(X)[rows].to_native() if is_frame(X) else X[rows]
 
 
-def to_dense(X: Any) -> np.ndarray:
+def to_dense(X: TableLike) -> np.ndarray:
     return np.asarray(X.toarray() if sparse.issparse(X) else X, dtype=np.float64)
 
 
-def extremes(X: Any) -> tuple[np.ndarray, np.ndarray]:
+def extremes(X: Matrix) -> tuple[np.ndarray, np.ndarray]:
     """Return the least and the greatest cell of each column, ignoring NaN."""
     if sparse.issparse(X):
         parts = (X[rows].tocsc() for rows in batches(X))
@@ -88,7 +89,7 @@ class Table:
         A numeric matrix is not copied, and keeps its dtype. Methods return float64.
     """
 
-    def __init__(self, X: Any) -> None:
+    def __init__(self, X: TableLike) -> None:
         X = as_container(X)
         if len(X.shape) != 2 or 0 in X.shape:
             raise ValueError(f"X must be a non-empty 2D table; got shape {X.shape}.")
@@ -180,7 +181,7 @@ class Table:
         cells: np.ndarray,
         integral: np.ndarray,
         moves: np.ndarray | None = None,
-    ) -> Any:
+    ) -> TableLike:
         """Copy some rows of the container, with these cells in place of their own.
 
         An integer column that moved keeps its dtype only where `integral`, of shape
@@ -279,7 +280,7 @@ class Table:
             self.cells = self.X.astype(np.float64)
         self.cells[:, column] = codes
 
-    def _new(self, X: Any, column: int, edit: Edit) -> tuple[np.ndarray, bool]:
+    def _new(self, X: TableLike, column: int, edit: Edit) -> tuple[np.ndarray, bool]:
         """Return a column's new values, and whether it can keep an integer dtype."""
         values, edit = _column_values(X, column)[0], edit.columns(column)
         if column not in self.levels:
@@ -289,7 +290,7 @@ class Table:
         values[edit.moved] = np.fromiter((known[code] for code in codes), object)
         return values, True
 
-    def _write_pandas(self, X: Any, columns: list[int], edit: Edit) -> Any:
+    def _write_pandas(self, X: TableLike, columns: list[int], edit: Edit) -> TableLike:
         """Write a block for each dtype, since pandas is slow to set single columns."""
         import pandas as pd
 
@@ -315,7 +316,7 @@ class Table:
         return frame
 
 
-def _without_duplicates(X: Any) -> Any:
+def _without_duplicates(X: Matrix) -> Matrix:
     """Add up the entries that share a cell, in a copy if there are any."""
     if X.has_canonical_format or all(
         _summed(X[rows]).nnz == X[rows].nnz for rows in batches(X)
@@ -324,12 +325,12 @@ def _without_duplicates(X: Any) -> Any:
     return _summed(X.copy())
 
 
-def _summed(X: Any) -> Any:
+def _summed(X: Matrix) -> Matrix:
     X.sum_duplicates()
     return X
 
 
-def _is_pandas(X: Any) -> bool:
+def _is_pandas(X: TableLike) -> bool:
     # narwhals would refuse the repeated column names that pandas allows.
     return hasattr(X, "iloc")
 
@@ -360,7 +361,7 @@ def _as_datetime(value: Any, dtype: np.dtype) -> np.datetime64:
     return np.datetime64(getattr(value, "asm8", value)).astype(dtype)
 
 
-def _column_values(X: Any, column: int) -> tuple[np.ndarray, bool]:
+def _column_values(X: TableLike, column: int) -> tuple[np.ndarray, bool]:
     """Return one column, and whether its dtype says that it holds no numbers."""
     if not is_frame(X):
         return X[:, column], X.dtype.kind in "mM"

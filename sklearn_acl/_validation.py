@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
+from ._typing import RandomStateLike
 
-def check_number(value: Any, name: str, *, positive: bool = False) -> None:
+
+def check_number(value: object, name: str, *, positive: bool = False) -> None:
     """Require a finite number that is at least, or above, zero."""
     if (
         isinstance(value, bool)
@@ -25,7 +27,7 @@ def check_count(value: Any, name: str, *, minimum: int = 1) -> None:
         raise ValueError(f"{name} must be an integer >= {minimum}; got {value!r}.")
 
 
-def check_verbose(verbose: Any) -> None:
+def check_verbose(verbose: object) -> None:
     if not isinstance(verbose, bool):
         check_count(verbose, "verbose", minimum=0)
 
@@ -35,7 +37,7 @@ def check_option(value: Any, name: str, options: Collection[Any]) -> None:
         raise ValueError(f"{name} must be one of {list(options)}; got {value!r}.")
 
 
-def draw_seed(random_state: Any) -> int:
+def draw_seed(random_state: RandomStateLike) -> int:
     """Turn any `random_state` into a seed, leaving numpy's global state alone."""
     if random_state is None or isinstance(random_state, np.random.Generator):
         return int(np.random.default_rng(random_state).integers(2**31))

@@ -1,5 +1,6 @@
 """The public transformer."""
 
+from collections.abc import Hashable
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from .._table import as_container
 from .._threat import ThreatModel
 from .._translate import Columns, lower, translate
 from .._translate.embedding import ColumnMaps, Embedding, Layer
+from .._typing import RandomStateLike, TableLike
 from .._validation import check_count, draw_seed
 from .preprocessing import NUMERIC_ROWS, check_features
 from .reference import keep_rows
@@ -175,7 +177,7 @@ class AdversarialContrastiveEncoder(
         epsilon: float | str = "auto",
         threat: ThreatModel | None = None,
         l1_lambda: float | str = "auto",
-        preprocessor: Any = None,
+        preprocessor: BaseEstimator | None = None,
         loss: str = "auto",
         n_negatives: int | None = None,
         positives: Any = "auto",
@@ -186,7 +188,7 @@ class AdversarialContrastiveEncoder(
         noise: float | str = "auto",
         standardize: bool = True,
         fit_intercept: bool = True,
-        unlabeled: Any = None,
+        unlabeled: Hashable = None,
         class_weight: Any = None,
         max_reference_rows: int = 10_000,
         max_iter: int | str = "auto",
@@ -196,7 +198,7 @@ class AdversarialContrastiveEncoder(
         schedule: str = "one_cycle",
         callbacks: Any = None,
         device: Any = "cpu",
-        random_state: Any = None,
+        random_state: RandomStateLike = None,
         verbose: int = 0,
     ) -> None:
         self.backbone = backbone
@@ -231,7 +233,10 @@ class AdversarialContrastiveEncoder(
         self.verbose = verbose
 
     def fit(
-        self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+        self,
+        X: TableLike,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
     ) -> Self:
         """Train the encoder.
 
@@ -284,7 +289,7 @@ class AdversarialContrastiveEncoder(
         self._layers_ = embedding.layers
         return self
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: TableLike) -> np.ndarray:
         """Embed rows.
 
         Parameters

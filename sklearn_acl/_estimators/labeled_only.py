@@ -1,10 +1,11 @@
 """A classifier that ignores unlabelled rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, MetaEstimatorMixin, clone
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.utils import Tags, check_consistent_length, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -12,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._labels import split_labels
 from .._table import take_rows
 from .._translate import unwrap
+from .._typing import TableLike
 from .saved import Versioned
 
 
@@ -44,11 +46,13 @@ class LabeledOnly(ClassifierMixin, MetaEstimatorMixin, Versioned):
     array([0, 1])
     """
 
-    def __init__(self, estimator: Any, *, unlabeled: Any = -1) -> None:
+    def __init__(self, estimator: BaseEstimator, *, unlabeled: Hashable = -1) -> None:
         self.estimator = estimator
         self.unlabeled = unlabeled
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Fit a clone of `estimator` on the rows that have a label."""
         if y is None:
             raise ValueError(
@@ -60,22 +64,24 @@ class LabeledOnly(ClassifierMixin, MetaEstimatorMixin, Versioned):
         self.classes_ = self.estimator_.classes_
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: TableLike) -> np.ndarray:
         return self._fitted().predict(X)
 
     @available_if(_inner_has("predict_proba"))
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: TableLike) -> np.ndarray:
         return self._fitted().predict_proba(X)
 
     @available_if(_inner_has("predict_log_proba"))
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: TableLike) -> np.ndarray:
         return self._fitted().predict_log_proba(X)
 
     @available_if(_inner_has("decision_function"))
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: TableLike) -> np.ndarray:
         return self._fitted().decision_function(X)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(
+        self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Return the accuracy on the rows that have a label."""
         return super().score(*labeled_part(X, y, sample_weight, self.unlabeled))
 
@@ -92,13 +98,13 @@ class LabeledOnly(ClassifierMixin, MetaEstimatorMixin, Versioned):
         tags.input_tags = get_tags(self.estimator).input_tags
         return tags
 
-    def _fitted(self) -> Any:
+    def _fitted(self) -> BaseEstimator:
         check_is_fitted(self)
         return self.estimator_
 
 
 def labeled_part(
-    X: Any, y: Any, sample_weight: Any, unlabeled: Any
+    X: TableLike, y: ArrayLike, sample_weight: Any, unlabeled: Hashable
 ) -> tuple[Any, np.ndarray, np.ndarray | None]:
     """Drop the rows that have no label."""
     labeled, labels = split_labels(y, unlabeled)

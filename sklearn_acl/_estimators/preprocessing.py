@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.feature_selection import SelectorMixin, VarianceThreshold
 from sklearn.frozen import FrozenEstimator
 from sklearn.preprocessing import TargetEncoder
 from sklearn.utils import check_array
 
 from .._table import Table, take_rows
+from .._typing import Matrix
 from .supervision import Supervision
 
 # Every real dtype, float64 first. float64 alone would copy a large float32 or
@@ -21,7 +22,7 @@ NUMERIC_ROWS: dict[str, Any] = {"accept_sparse": "csr", "dtype": _REAL}
 
 
 def fit_preprocessor(
-    preprocessor: Any, table: Table, supervision: Supervision
+    preprocessor: BaseEstimator, table: Table, supervision: Supervision
 ) -> tuple[Any, sparse.csr_array | None]:
     """Fit a clone on every row or, if one of its steps needs y, on those with one.
 
@@ -56,7 +57,7 @@ def fit_preprocessor(
     return preprocessor, to_all_rows @ sparse.csr_array(held_out - plain)
 
 
-def check_features(features: Any, min_rows: int = 1) -> Any:
+def check_features(features: Matrix, min_rows: int = 1) -> Matrix:
     return check_array(
         features,
         input_name="(the preprocessor's output)",
@@ -65,19 +66,19 @@ def check_features(features: Any, min_rows: int = 1) -> Any:
     )
 
 
-def _parts(preprocessor: Any) -> list[Any]:
+def _parts(preprocessor: BaseEstimator) -> list[Any]:
     """List a preprocessor and the steps inside it."""
     nested = preprocessor.get_params().values()
     return [step for step in (preprocessor, *nested) if hasattr(step, "fit")]
 
 
-def _requires_y(step: Any) -> bool:
+def _requires_y(step: BaseEstimator) -> bool:
     y = signature(step.fit).parameters.get("y")
     is_fitted_already = isinstance(step, FrozenEstimator)
     return y is not None and y.default is y.empty and not is_fitted_already
 
 
-def _reads_labels(step: Any) -> bool:
+def _reads_labels(step: BaseEstimator) -> bool:
     if isinstance(step, SelectorMixin):  # whose y=None is often in name only
         return not isinstance(step, VarianceThreshold)
     return _requires_y(step)

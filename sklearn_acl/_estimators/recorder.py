@@ -4,6 +4,7 @@ from copy import copy
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_consistent_length
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -11,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .._labels import split_labels
 from .._table import as_container, is_frame
 from .._translate import Columns, translate
+from .._typing import TableLike
 from .reference import ReferenceRows, keep_rows
 from .saved import Versioned
 from .supervision import read_weights
@@ -38,7 +40,12 @@ class TrainingRecorder(OneToOneFeatureMixin, TransformerMixin, Versioned):
     # Under metadata routing, weights that are meant for the head alone are no error.
     __metadata_request__fit: ClassVar = {"sample_weight": False}
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(
+        self,
+        X: TableLike,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
         """Copy the rows, their labels and their weights."""
         kept: tuple[ReferenceRows | None, np.ndarray | None] = None, None
         if y is not None:
@@ -51,7 +58,7 @@ class TrainingRecorder(OneToOneFeatureMixin, TransformerMixin, Versioned):
         self.reference_rows_, self.reference_sample_weight_ = kept
         return self
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: TableLike) -> TableLike:
         """Return `X` as it came, or as an array if that is what `fit` saw."""
         check_is_fitted(self)
         X = self._check(X, self._fitted_on_frame and is_frame(X), reset=False)
@@ -73,7 +80,7 @@ class TrainingRecorder(OneToOneFeatureMixin, TransformerMixin, Versioned):
             state["reference_sample_weight_"] = None
         return state
 
-    def _check(self, X: Any, keep_frame: bool, reset: bool) -> Any:
+    def _check(self, X: TableLike, keep_frame: bool, reset: bool) -> TableLike:
         if keep_frame:
             return validate_data(self, X, reset=reset, skip_check_array=True)
         return validate_data(

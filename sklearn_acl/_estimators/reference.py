@@ -1,22 +1,23 @@
 """Training rows that an estimator keeps, so that a scorer can measure its gap."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .._table import take_rows
+from .._typing import TableLike
 
 
 class ReferenceRows(NamedTuple):
     """Labelled rows. In a sample, `weights` says how many rows each stands for."""
 
-    X: Any
+    X: TableLike
     y: np.ndarray
     weights: np.ndarray | None = None
 
 
 def keep_rows(
-    X: Any,
+    X: TableLike,
     labeled: np.ndarray,
     y: np.ndarray,
     sample_weight: np.ndarray | None,

@@ -1,10 +1,12 @@
 """What `y` and `sample_weight` tell the encoder."""
 
 import warnings
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
@@ -22,7 +24,11 @@ class Supervision:
 
     @classmethod
     def read(
-        cls, y: Any, sample_weight: Any, n_rows: int, unlabeled: Any
+        cls,
+        y: ArrayLike | None,
+        sample_weight: ArrayLike | None,
+        n_rows: int,
+        unlabeled: Hashable,
     ) -> "Supervision":
         labeled, y = split_labels([None] * n_rows if y is None else y, unlabeled)
         if len(labeled) != n_rows:
@@ -65,7 +71,7 @@ class Supervision:
         return weights
 
 
-def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+def read_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray | None:
     """Return a checked copy, of shape (n_rows,). One number serves every row."""
     if sample_weight is None:
         return None
@@ -90,7 +96,7 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     return weights
 
 
-def is_continuous(y: Any) -> bool:
+def is_continuous(y: ArrayLike | None) -> bool:
     values = np.asarray(y)
     return values.dtype.kind == "f" and bool((np.nan_to_num(values) % 1).any())
 

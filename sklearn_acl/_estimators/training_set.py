@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
@@ -12,6 +13,7 @@ from .._table import Table, extremes, has_categories, take_rows
 from .._threat import Adversary
 from .._training import Inputs, Labels, Recipe, spread
 from .._translate import check_not_raw_text
+from .._typing import Matrix, TableLike
 from .._validation import check_number
 from .preprocessing import NUMERIC_ROWS, check_features, fit_preprocessor
 from .supervision import Supervision, is_continuous
@@ -28,17 +30,21 @@ _NUMBERS_ONLY = (
 class TrainingSet:
     """The rows that have a weight above zero."""
 
-    X: Any
+    X: TableLike
     supervision: Supervision
     adversary: Adversary
-    preprocessor: Any  # fitted, or None
-    features: Any  # its output, dense or sparse
+    preprocessor: BaseEstimator | None  # fitted, or None
+    features: Matrix  # its output, dense or sparse
     shifts: sparse.csr_array | None  # what `features` adds to that, to leak no label
     all_classes: np.ndarray  # those of weightless rows too, which the threat may name
 
     @classmethod
     def read(
-        cls, encoder: BaseEstimator, X: Any, y: Any, sample_weight: Any
+        cls,
+        encoder: BaseEstimator,
+        X: TableLike,
+        y: ArrayLike | None,
+        sample_weight: ArrayLike | None,
     ) -> "TrainingSet":
         table = read_table(encoder, X)
         if encoder.positives not in ("auto", "labels") and is_continuous(y):
@@ -86,7 +92,7 @@ class TrainingSet:
         return recipe, inputs, Labels(known.labels, weights, class_weights, attacked)
 
 
-def read_table(encoder: BaseEstimator, X: Any) -> Table:
+def read_table(encoder: BaseEstimator, X: TableLike) -> Table:
     if encoder.preprocessor is not None:
         check_not_raw_text(encoder.preprocessor, X, is_preprocessor=True)
         return Table(X)
@@ -103,7 +109,7 @@ def read_table(encoder: BaseEstimator, X: Any) -> Table:
     return table
 
 
-def _features(preprocessor: Any, table: Table) -> Any:
+def _features(preprocessor: BaseEstimator | None, table: Table) -> Matrix:
     if preprocessor is None:
         return check_features(table.X) if table.levels else table.cells
     return check_features(preprocessor.transform(take_rows(table.X)), min_rows=2)

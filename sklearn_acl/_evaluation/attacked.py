@@ -1,21 +1,23 @@
 """Adversarial rows."""
 
-from typing import Any
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
-from .._attacks import check_attack
+from .._attacks import Attack, check_attack
 from .._threat import ThreatModel
+from .._typing import TableLike
 from .setup import make_model
 
 
 def adversarial_examples(
-    estimator: Any,
-    X: Any,
-    y: Any,
+    estimator: BaseEstimator,
+    X: TableLike,
+    y: ArrayLike,
     *,
     epsilon: float,
     threat: ThreatModel | None = None,
-    attack: Any = None,
-) -> Any:
+    attack: Attack | None = None,
+) -> TableLike:
     """Return the legal edit of each row that most shrinks its true class's lead.
 
     With three classes or more, the search on a row may stop once it is misclassified.

@@ -1,12 +1,14 @@
 """Figures that no attack can go below."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
 from .._labels import split_labels
 from .._threat import ThreatModel
+from .._typing import TableLike
 from .metrics import classwise_auc, has_every_class
 from .setup import make_model, unlabeled_marker
 
@@ -21,9 +23,9 @@ class Certificate:
 
 
 def certify(
-    estimator: Any,
-    X: Any,
-    y: Any,
+    estimator: BaseEstimator,
+    X: TableLike,
+    y: ArrayLike,
     *,
     epsilon: float,
     threat: ThreatModel | None = None,

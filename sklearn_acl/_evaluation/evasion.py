@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
-from .._attacks import check_attack
+from .._attacks import Attack, check_attack
 from .._models import Model
 from .._progress import Progress, progress_bar
 from .._threat import ThreatModel
+from .._typing import TableLike
 from .._validation import check_number, check_verbose
 from .._warnings import caught_warnings
 from .cost_search import CostSearch
@@ -25,7 +28,7 @@ class EvasionCost:
 
     cost: np.ndarray
     certified: np.ndarray
-    examples: Any
+    examples: TableLike
     importances: np.ndarray
     attacked: np.ndarray
     feature_names: list[Any]
@@ -41,13 +44,13 @@ class EvasionCost:
 
 
 def evasion_cost(
-    estimator: Any,
-    X: Any,
-    y: Any,
+    estimator: BaseEstimator,
+    X: TableLike,
+    y: ArrayLike,
     *,
     max_epsilon: float,
     threat: ThreatModel | None = None,
-    attack: Any = None,
+    attack: Attack | None = None,
     verbose: int = 0,
 ) -> EvasionCost:
     """Find the cheapest legal edit that makes `predict` err on each row.

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
-from .._attacks import check_attack
+from .._attacks import Attack, check_attack
 from .._estimators import ReferenceRows
 from .._threat import ThreatModel
+from .._typing import TableLike
 from .intervals import estimate_auc
 from .metrics import check_every_class
 from .responses import Responses
@@ -30,15 +32,15 @@ class GeneralizationGap:
 
 
 def generalization_gap(
-    estimator: Any,
-    X_train: Any,
+    estimator: BaseEstimator,
+    X_train: TableLike,
     y_train: Any,
-    X_test: Any,
+    X_test: TableLike,
     y_test: Any,
     *,
     epsilon: float,
     threat: ThreatModel | None = None,
-    attack: Any = None,
+    attack: Attack | None = None,
     sample_weight_train: Any = None,
     sample_weight_test: Any = None,
 ) -> GeneralizationGap:
@@ -66,12 +68,12 @@ def generalization_gap(
 
 
 def measure_gap(
-    estimator: Any,
+    estimator: BaseEstimator,
     train: ReferenceRows,
     test: ReferenceRows,
     epsilon: float,
     threat: ThreatModel | None,
-    attack: Any,
+    attack: Attack | None,
     reader: str | None = None,
 ) -> GeneralizationGap:
     """Under the name `reader`, share the attack on the test rows with other scorers."""

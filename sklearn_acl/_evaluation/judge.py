@@ -1,7 +1,5 @@
 """Whether rows evade an estimator, and by what margin."""
 
-from typing import Any
-
 import numpy as np
 from scipy.special import logit
 
@@ -10,6 +8,7 @@ from .._models.decision import threshold_logit
 from .._models.scores import Scores
 from .._table import take_rows
 from .._translate.threshold import Threshold
+from .._typing import TableLike
 
 # Where `predict` errs, and the best rival class's lead; each of shape (n_rows,).
 Verdict = tuple[np.ndarray, np.ndarray]
@@ -38,7 +37,9 @@ class Judge:
             self._thresholds_probability = threshold.on_probability
         self.precision = self._precision(take_rows(model.task.table.X, slice(1)))
 
-    def ask(self, X: Any, labels: np.ndarray, only_if_wrong: bool = False) -> Verdict:
+    def ask(
+        self, X: TableLike, labels: np.ndarray, only_if_wrong: bool = False
+    ) -> Verdict:
         """With `only_if_wrong`, save the call for the other rows' margins."""
         is_wrong = self._estimator.predict(take_rows(X)) != self._classes[labels]
         margin = np.full(len(labels), np.nan)
@@ -64,7 +65,7 @@ class Judge:
         is_own = labels[:, None] == positions
         return np.where(is_own, -np.inf, logits).max(axis=1) - logits[is_own]
 
-    def _precision(self, row: Any) -> float:
+    def _precision(self, row: TableLike) -> float:
         if not self._scores.exist:
             return 0.0
         dtypes = list(row.dtypes) if hasattr(row, "dtypes") else [row.dtype]

@@ -2,15 +2,18 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
-from .._attacks import QueryAttack, check_attack
+from .._attacks import Attack, QueryAttack, check_attack
 from .._threat import ThreatModel, check_threat
+from .._typing import TableLike
 from .._warnings import caught_warnings
 from .intervals import effective_rows
 from .layout import Page, Row, as_document, as_html, as_text
@@ -85,16 +88,16 @@ class RobustnessReport:
 
 
 def robustness_report(
-    estimator: Any,
-    X: Any,
-    y: Any,
+    estimator: BaseEstimator | Mapping[str, BaseEstimator],
+    X: TableLike,
+    y: ArrayLike,
     *,
-    epsilons: Any,
+    epsilons: Sequence[float] | np.ndarray,
     threat: ThreatModel | None = None,
-    attack: Any = None,
-    pos_label: Any = None,
+    attack: Attack | None = None,
+    pos_label: Hashable = None,
     max_fpr: float | None = None,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
 ) -> RobustnessReport:
     """Attack and certify fitted classifiers at several budgets.
 
@@ -194,7 +197,7 @@ def robustness_report(
     )
 
 
-def _by_name(estimator: Any) -> dict[str, Any]:
+def _by_name(estimator: BaseEstimator | Mapping[str, BaseEstimator]) -> dict[str, Any]:
     if not isinstance(estimator, Mapping):
         return {type(estimator).__name__: estimator}
     models = {str(name): model for name, model in estimator.items()}

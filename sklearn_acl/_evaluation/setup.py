@@ -1,11 +1,13 @@
 """Check a model, its rows and an attacker against each other before any scoring."""
 
 import warnings
+from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.semi_supervised import SelfTrainingClassifier
 from sklearn.utils import check_consistent_length
@@ -22,18 +24,27 @@ from .._labels import is_marker, is_missing, is_number, split_labels
 from .._models import AttackTask, Model, read_model
 from .._threat import ThreatModel
 from .._translate import Columns, lower, steps_of
+from .._typing import TableLike
 
 _MAX_BUDGET_MISMATCH = 10
 
 
 def make_model(
-    estimator: Any, X: Any, y: Any, epsilon: float, threat: ThreatModel | None
+    estimator: BaseEstimator,
+    X: TableLike,
+    y: ArrayLike,
+    epsilon: float,
+    threat: ThreatModel | None,
 ) -> Model:
     return read_model(make_task(estimator, X, y, epsilon, threat))
 
 
 def make_task(
-    estimator: Any, X: Any, y: Any, epsilon: float, threat: ThreatModel | None
+    estimator: BaseEstimator,
+    X: TableLike,
+    y: ArrayLike,
+    epsilon: float,
+    threat: ThreatModel | None,
 ) -> AttackTask:
     """Bind an attacker to rows. Those without a known class are left alone."""
     _check_classifier(estimator)
@@ -52,15 +63,18 @@ def make_task(
 
 
 def scored_rows(
-    estimator: Any, X: Any, y: Any, sample_weight: Any = None
-) -> tuple[Any, np.ndarray, np.ndarray | None]:
+    estimator: BaseEstimator,
+    X: TableLike,
+    y: Any,
+    sample_weight: ArrayLike | None = None,
+) -> tuple[TableLike, np.ndarray, np.ndarray | None]:
     """Drop the rows that have no label, which are never scored."""
     _check_classifier(estimator)
     weights = None if sample_weight is None else read_weights(sample_weight, len(y))
     return labeled_part(X, y, weights, unlabeled_marker(estimator))
 
 
-def _check_classifier(estimator: Any) -> None:
+def _check_classifier(estimator: BaseEstimator) -> None:
     if isinstance(estimator, BaseEstimator) and not hasattr(estimator, "fit"):
         raise ValueError(
             f"The scorer was handed {type(estimator).__name__}, which is no model and "
@@ -75,7 +89,7 @@ def _check_classifier(estimator: Any) -> None:
         )
 
 
-def unlabeled_marker(estimator: Any) -> Any:
+def unlabeled_marker(estimator: BaseEstimator) -> Any:
     """Return the value that the estimator's steps agree means "no label"."""
     markers = [
         (type(step).__name__, getattr(step, "unlabeled", -1))
@@ -101,7 +115,7 @@ def unlabeled_marker(estimator: Any) -> Any:
     return marker
 
 
-def _encoder_disagrees(estimator: Any, marker: Any) -> bool:
+def _encoder_disagrees(estimator: BaseEstimator, marker: Hashable) -> bool:
     """An encoder that declares no marker does harm only if it has met one."""
     return any(
         is_marker(label, marker)
@@ -111,7 +125,7 @@ def _encoder_disagrees(estimator: Any, marker: Any) -> bool:
     )
 
 
-def _device_of(estimator: Any) -> torch.device:
+def _device_of(estimator: BaseEstimator) -> torch.device:
     """Attack on the encoder's GPU, unless the model has left that machine."""
     for step in steps_of(estimator):
         if isinstance(step, AdversarialContrastiveEncoder):
@@ -151,7 +165,7 @@ def _is_shifted(labels: set[Any], classes: list[Any]) -> bool:
     return np.ptp(np.array(sorted(labels), float) - sorted(classes)) == 0
 
 
-def _could_be_class(label: Any, like: Any) -> bool:
+def _could_be_class(label: Any, like: object) -> bool:
     if is_number(like):
         return is_number(label) and float(label).is_integer()
     return type(label) is type(like)

@@ -1,9 +1,12 @@
 """Attack and certify one model over a range of budgets."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
 from .._attacks import Attack, GradientAttack, QueryAttack
 from .._exceptions import UnsupportedError
@@ -11,6 +14,7 @@ from .._models import Model
 from .._table import take_rows
 from .._threat import Adversary, ThreatModel
 from .._translate import steps_of
+from .._typing import TableLike
 from .._validation import check_number
 from .outcomes import Outcome, Truth, check_proof, worse_scores
 from .setup import make_model, scored_rows
@@ -36,7 +40,7 @@ class Sweep:
     cautions: list[str] = field(default_factory=list)
 
 
-def check_epsilons(epsilons: Any) -> list[float]:
+def check_epsilons(epsilons: Sequence[float] | np.ndarray) -> list[float]:
     """Return distinct budgets in rising order."""
     if np.ndim(epsilons) != 1 or not len(epsilons):
         raise ValueError(f"epsilons must be a list of budgets; got {epsilons!r}.")
@@ -46,16 +50,16 @@ def check_epsilons(epsilons: Any) -> list[float]:
 
 
 def sweep(
-    estimator: Any,
-    X: Any,
-    y: Any,
+    estimator: BaseEstimator,
+    X: TableLike,
+    y: ArrayLike,
     epsilons: list[float],
     *,
     threat: ThreatModel | None,
     attack: Attack | None,
-    pos_label: Any,
+    pos_label: Hashable,
     max_fpr: float | None,
-    sample_weight: Any,
+    sample_weight: ArrayLike | None,
     with_scores: bool = True,
 ) -> Sweep:
     """Translate a model once, for the largest budget, and measure it at each."""
@@ -88,7 +92,10 @@ def sweep(
 
 
 def _weighted_rows(
-    estimator: Any, X: Any, y: Any, sample_weight: Any
+    estimator: BaseEstimator,
+    X: TableLike,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None,
 ) -> tuple[Any, np.ndarray, np.ndarray]:
     """Keep the rows that count: those with a label and some weight."""
     X, y, weights = scored_rows(estimator, X, y, sample_weight)
@@ -111,7 +118,7 @@ def _check_max_fpr(max_fpr: float | None, classes: list[Any]) -> None:
         )
 
 
-def _positive_class(model: Model, classes: list[Any], pos_label: Any) -> int:
+def _positive_class(model: Model, classes: list[Any], pos_label: Hashable) -> int:
     attacked = [c for c in model.task.adversary.threat.classes or () if c in classes]
     steps = steps_of(model.estimator, wrappers=True)
     wishes = [

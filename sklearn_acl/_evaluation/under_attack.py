@@ -1,15 +1,16 @@
 """Apply any scorer to adversarial rows."""
 
 from collections.abc import Callable, Container
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import get_scorer
 from sklearn.utils.metaestimators import available_if
 
 from .._models.scores import Scores
+from .._typing import TableLike
 from .._warnings import caught_warnings
 from .metrics import classwise_auc
 from .responses import Responses
@@ -27,7 +28,10 @@ _PROBE_SHIFTS = (-1, 1, 3)
 
 
 def score_attacked(
-    scoring: str | Scorer, responses: Responses, y: Any, weights: np.ndarray | None
+    scoring: str | Scorer,
+    responses: Responses,
+    y: ArrayLike,
+    weights: np.ndarray | None,
 ) -> float:
     task, scorer = responses.task, get_scorer(scoring)
     estimator = task.estimator
@@ -43,7 +47,7 @@ def score_attacked(
     return scorer(attacked, task.table.X, y, **options)
 
 
-def _auc_average(scoring: str | Scorer, estimator: Any) -> str | None:
+def _auc_average(scoring: str | Scorer, estimator: BaseEstimator) -> str | None:
     """Recognise a one-vs-rest AUC by its name, or by what it computes."""
     if isinstance(scoring, str):
         return _AUC_AVERAGES.get(scoring)
@@ -107,17 +111,17 @@ class _GivenOutputs(ClassifierMixin, BaseEstimator):
         self.classes = self.classes_ = classes
         self.methods, self.output = methods, output
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: TableLike) -> np.ndarray:
         return self.output("predict")
 
     @available_if(_offers("predict_proba"))
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: TableLike) -> np.ndarray:
         return self.output("predict_proba")
 
     @available_if(_offers("predict_log_proba"))
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: TableLike) -> np.ndarray:
         return self.output("predict_log_proba")
 
     @available_if(_offers("decision_function"))
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: TableLike) -> np.ndarray:
         return self.output("decision_function")

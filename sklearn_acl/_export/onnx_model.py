@@ -1,14 +1,17 @@
 """A whole fitted classifier as one ONNX model."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
+
+from .._typing import TableLike
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 
-def to_onnx(estimator: Any, X: Any) -> "ModelProto":
+def to_onnx(estimator: BaseEstimator, X: TableLike) -> "ModelProto":
     """Export a fitted classifier, Pipeline or search to ONNX.
 
     The model computes in float64. Before it is returned, onnxruntime runs it on `X`,

@@ -1,16 +1,16 @@
 """A whole fitted classifier as one torch module."""
 
 import warnings
-from typing import Any
 
 import torch
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .._solvers.network import Network
 from .._translate import lower_classifier, numeric_columns, refuse, steps_of
 
 
-def to_torch(estimator: Any) -> torch.nn.Module:
+def to_torch(estimator: BaseEstimator) -> torch.nn.Module:
     """Translate a fitted classifier, Pipeline or search into a torch module.
 
     Parameters

@@ -7,12 +7,15 @@ attacks only when they are called.
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, Self
 
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from .._attacks import check_attack
+from .._attacks import Attack, check_attack
 from .._estimators import ReferenceRows
 from .._threat import ThreatModel, check_threat
+from .._typing import TableLike
 from .._validation import check_number
 from .training_rows import find_training_rows
 
@@ -25,7 +28,7 @@ class _NoMetricError(ValueError, AttributeError):
 class _AttackingScorer:
     epsilon: float
     threat: ThreatModel | None
-    attack: Any
+    attack: Attack | None
     _weight_request: bool | str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
@@ -64,7 +67,11 @@ class AdversarialScorer(_AttackingScorer):
     scoring: Any
 
     def __call__(
-        self, estimator: Any, X: Any, y: Any, sample_weight: Any = None
+        self,
+        estimator: BaseEstimator,
+        X: TableLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
     ) -> float:
         from .._evaluation import Responses, make_task, score_attacked, scored_rows
 
@@ -76,7 +83,11 @@ class AdversarialScorer(_AttackingScorer):
 
 class GapScorer(_AttackingScorer):
     def __call__(
-        self, estimator: Any, X: Any, y: Any, sample_weight: Any = None
+        self,
+        estimator: BaseEstimator,
+        X: TableLike,
+        y: Any,
+        sample_weight: Any = None,
     ) -> float:
         from .._evaluation import measure_gap
 
@@ -91,7 +102,7 @@ def make_adversarial_scorer(
     *,
     epsilon: float,
     threat: ThreatModel | None = None,
-    attack: Any = None,
+    attack: Attack | None = None,
 ) -> AdversarialScorer:
     """Make a scorer that attacks the rows before it scores them.
 
@@ -130,7 +141,7 @@ def make_adversarial_scorer(
 
 
 def make_gap_scorer(
-    *, epsilon: float, threat: ThreatModel | None = None, attack: Any = None
+    *, epsilon: float, threat: ThreatModel | None = None, attack: Attack | None = None
 ) -> GapScorer:
     """Make a scorer of minus the adversarial AUC generalization gap.
 

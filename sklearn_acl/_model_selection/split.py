@@ -1,13 +1,14 @@
 """Cross-validation when most rows have no label."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Hashable, Iterator
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.model_selection import BaseCrossValidator, StratifiedKFold
 from sklearn.utils import check_consistent_length
 
 from .._labels import split_labels
+from .._typing import RandomStateLike, TableLike
 from .._validation import check_count, draw_seed
 
 
@@ -39,10 +40,10 @@ class LabeledKFold(BaseCrossValidator):
         self,
         n_splits: int = 5,
         *,
-        unlabeled: Any = -1,
+        unlabeled: Hashable = -1,
         n_repeats: int = 1,
         shuffle: bool = False,
-        random_state: Any = None,
+        random_state: RandomStateLike = None,
     ) -> None:
         check_count(n_splits, "n_splits", minimum=2)
         check_count(n_repeats, "n_repeats")
@@ -53,7 +54,7 @@ class LabeledKFold(BaseCrossValidator):
         self.random_state = random_state
 
     def split(
-        self, X: Any, y: Any = None, groups: Any = None
+        self, X: TableLike, y: ArrayLike | None = None, groups: ArrayLike | None = None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield the positions of each fold's training and test rows."""
         if y is None:
@@ -76,5 +77,10 @@ class LabeledKFold(BaseCrossValidator):
             for _, test in folds.split(rows, labels):
                 yield np.setdiff1d(np.arange(len(labeled)), rows[test]), rows[test]
 
-    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+    def get_n_splits(
+        self,
+        X: TableLike | None = None,
+        y: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> int:
         return self.n_splits * self.n_repeats

@@ -5,19 +5,23 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.semi_supervised import SelfTrainingClassifier
 
 from .._estimators import AdversarialContrastiveEncoder, ReferenceRows, TrainingRecorder
 from .._table import Table, to_dense
 from .._translate import SCALERS, call_quietly, steps_of
+from .._typing import TableLike
 
 _USE_RECORDER = (
     "Put TrainingRecorder() first in the Pipeline, or call generalization_gap."
 )
 
 
-def find_training_rows(estimator: Any, like: Any, weighted: bool) -> ReferenceRows:
+def find_training_rows(
+    estimator: BaseEstimator, like: TableLike, weighted: bool
+) -> ReferenceRows:
     """Return the rows that an estimator was fitted on, raw, as `like` holds its own.
 
     Their weights undo any sampling and, if `weighted`, include those given to `fit`.
@@ -68,7 +72,7 @@ def _with_sample_weight(
     return weights if sampling is None else weights * sampling
 
 
-def forget_training_rows(estimator: Any) -> Any:
+def forget_training_rows(estimator: BaseEstimator) -> BaseEstimator:
     """Erase the training rows that encoders and recorders keep for the gap scorer.
 
     Call it before sharing a pickle. Predictions do not change. Rows that other
@@ -97,7 +101,7 @@ def forget_training_rows(estimator: Any) -> Any:
     return estimator
 
 
-def _parts(item: Any) -> list[Any]:
+def _parts(item: object) -> list[Any]:
     """Return whatever may hold an estimator, such as a calibrator's private pairs."""
     if isinstance(item, dict):
         return list(item.values())
@@ -110,7 +114,7 @@ def _parts(item: Any) -> list[Any]:
 
 
 def _leading_encoder(
-    estimator: Any,
+    estimator: BaseEstimator,
 ) -> tuple[list[Any], AdversarialContrastiveEncoder | None]:
     """Return the scalers that come first, and the encoder if it is next."""
     scalers = []
@@ -124,7 +128,7 @@ def _leading_encoder(
     return scalers, None
 
 
-def _check_wrappers(keeper: Any, estimator: Any) -> None:
+def _check_wrappers(keeper: BaseEstimator, estimator: BaseEstimator) -> None:
     """Some wrappers fit their estimator on other rows, or on labels that they guess."""
     for wrapper in steps_of(estimator, wrappers=True):
         if isinstance(
@@ -136,7 +140,7 @@ def _check_wrappers(keeper: Any, estimator: Any) -> None:
             )
 
 
-def _unscale(X: Any, scalers: list[Any], like: Any) -> Any:
+def _unscale(X: TableLike, scalers: list[Any], like: TableLike) -> TableLike:
     """Undo the scalers, and the rounding that turns whole numbers into fractions."""
     X = X if sparse.issparse(X) else np.asarray(X)
     precision = np.finfo(X.dtype).eps

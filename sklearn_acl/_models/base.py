@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import starmap
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import NamedTuple, NoReturn, Self
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from .._solvers import ClassScore, Goal, Misclassify
 from .._solvers.random_search import random_search
 from .._table import take_rows
 from .._translate import steps_of
+from .._typing import TableLike
 from .scores import Scores
 from .task import AttackTask, Chunk, Method
 
@@ -75,7 +76,7 @@ class Model(ABC):
     def scores(self) -> Scores:
         return Scores(self.estimator)
 
-    def adversarial_rows(self, attack: Attack | None) -> Any:
+    def adversarial_rows(self, attack: Attack | None) -> TableLike:
         """Return rows attacked to change `predict`, in the container of X."""
         return self.task.assemble(self.perturbations(attack))
 

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from scipy.special import logit, softmax
+from sklearn.base import BaseEstimator
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.pipeline import make_pipeline
 from torch import Tensor
@@ -37,7 +38,7 @@ _N_CROSSOVERS = 60
 _ROUNDING = 1e-9
 
 
-def _task_of(estimator: Any, task: AttackTask) -> AttackTask:
+def _task_of(estimator: BaseEstimator, task: AttackTask) -> AttackTask:
     part = copy.copy(task)
     part.estimator, part.device = estimator, CPU
     return part
@@ -84,7 +85,7 @@ class Member:
         proba = softmax(self.slope * scores, axis=1)
         return proba[:, 1:] if self.n_classes == 2 else proba
 
-    def _line(self, calibrator: Any) -> tuple[float, float]:
+    def _line(self, calibrator: BaseEstimator) -> tuple[float, float]:
         if self._pair.method == "temperature":
             return float(calibrator.beta_), 0
         if self._pair.method == "sigmoid":

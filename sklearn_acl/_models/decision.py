@@ -1,9 +1,10 @@
 """How logits become classes, and how exactly the estimator computes them."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from .._exceptions import UnsupportedError
 from .._solvers import TOLERANCE
@@ -66,7 +67,7 @@ def read_decision(task: AttackTask, network: Network) -> Decision:
     return decision
 
 
-def refuse_certificate(estimator: Any, reason: str, remedy: str) -> NoReturn:
+def refuse_certificate(estimator: BaseEstimator, reason: str, remedy: str) -> NoReturn:
     head = type(steps_of(estimator)[-1]).__name__
     raise UnsupportedError(f"Cannot certify {head}: {reason}.", remedy)
 

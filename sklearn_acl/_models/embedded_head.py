@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import make_pipeline
 from torch import Tensor
 
@@ -23,6 +24,7 @@ from .._translate import Columns, agree, doubts_about_wrappers, lower, steps_of
 from .._translate.layers import Affine
 from .._translate.threshold import Threshold
 from .._translate.trees import is_tree_model, thresholds
+from .._typing import TableLike
 from .base import Model, Proof
 from .decision import check_finite, refuse_certificate
 from .scores import Scores
@@ -35,7 +37,7 @@ _UNITS_PER_BATCH = 2**19
 _REMEDY = "Attack it instead, or put LogisticRegression after the encoder."
 
 
-def front_length(estimator: Any) -> int:
+def front_length(estimator: BaseEstimator) -> int:
     """Count the steps up to the last that holds an encoder; 0 if none does."""
     *front, _ = steps_of(estimator)
     return max(
@@ -43,7 +45,7 @@ def front_length(estimator: Any) -> int:
     )
 
 
-def _holds_encoder(step: Any) -> bool:
+def _holds_encoder(step: BaseEstimator) -> bool:
     inner = step.get_params().values() if hasattr(step, "get_params") else ()
     return any(
         isinstance(part, AdversarialContrastiveEncoder) for part in (step, *inner)
@@ -118,7 +120,7 @@ class EmbeddedHeadModel(Model):
             steps[length:], self._embed(take_rows(task.table.X, slice(1)))
         )
 
-    def _embed(self, X: Any) -> Any:
+    def _embed(self, X: TableLike) -> TableLike:
         return reduce(lambda X, step: step.transform(X), self._front, X)
 
     def _around(self, chunk: Chunk) -> LocalNetwork:
@@ -208,7 +210,7 @@ class _Head:
     `sample` is an output of the front, whose container those steps were fitted on.
     """
 
-    def __init__(self, steps: list[Any], sample: Any) -> None:
+    def __init__(self, steps: list[Any], sample: TableLike) -> None:
         self.steps, self._sample, self.n_components = steps, sample, sample.shape[1]
         self.estimator = make_pipeline(*steps) if len(steps) > 1 else steps[0]
         self._scores = Scores(self.estimator)
@@ -233,7 +235,7 @@ class _Head:
     def scores_for_auc(self, points: np.ndarray) -> np.ndarray:
         return self._scores.for_auc(self.container(points[:, None]))
 
-    def container(self, embedded: np.ndarray) -> Any:
+    def container(self, embedded: np.ndarray) -> TableLike:
         kind = type(self._sample)
         if is_frame(self._sample):
             return kind(dict(zip(self._sample.columns, embedded.T, strict=True)))

@@ -1,11 +1,11 @@
 """Which of a classifier's own methods rank its rows."""
 
-from typing import Any
-
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from .._exceptions import UnsupportedError
 from .._translate import decision_scores, ranks_by_probability, steps_of
+from .._typing import TableLike
 
 
 class Scores:
@@ -21,7 +21,9 @@ class Scores:
         Whether it has either method.
     """
 
-    def __init__(self, estimator: Any, *, prefer_margins: bool = False) -> None:
+    def __init__(
+        self, estimator: BaseEstimator, *, prefer_margins: bool = False
+    ) -> None:
         self.estimator = estimator
         has_margins = hasattr(estimator, "decision_function")
         self.ranks_by_probability = ranks_by_probability(estimator) and not (
@@ -37,7 +39,7 @@ class Scores:
         shape = getattr(self._head, "decision_function_shape", None)
         self._is_one_vs_one = shape == "ovo" and self._n_classes > 2
 
-    def by_class(self, X: Any) -> np.ndarray:
+    def by_class(self, X: TableLike) -> np.ndarray:
         """Return the scores that rank rows for each class, (n_rows, n_classes)."""
         if self.ranks_by_probability:
             return self.estimator.predict_proba(X)
@@ -52,7 +54,7 @@ class Scores:
             )
         return scores
 
-    def for_auc(self, X: Any) -> np.ndarray:
+    def for_auc(self, X: TableLike) -> np.ndarray:
         """Return a column per class or, with two classes, for the second alone."""
         if self._n_classes > 2:
             scores = self.by_class(X)
@@ -62,7 +64,7 @@ class Scores:
             scores = decision_scores(self.estimator, X)[:, 1:]
         return self._checked(scores)
 
-    def as_logits(self, X: Any) -> np.ndarray:
+    def as_logits(self, X: TableLike) -> np.ndarray:
         """Return what a search by queries climbs, (n_rows, n_classes)."""
         if not self.exist:
             predicted = self.estimator.predict(X)

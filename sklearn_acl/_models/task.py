@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .._devices import CPU
@@ -17,6 +18,7 @@ from .._solvers import Region
 from .._table import Table, take_rows
 from .._threat import Adversary, ThreatModel
 from .._translate import check_not_raw_text
+from .._typing import TableLike
 
 _CELLS_PER_CHUNK = 2**20
 _MAX_CHUNK_ROWS = 2048
@@ -64,8 +66,8 @@ class AttackTask:
 
     def __init__(
         self,
-        estimator: Any,
-        X: Any,
+        estimator: BaseEstimator,
+        X: TableLike,
         labels: np.ndarray,
         epsilon: float,
         threat: ThreatModel | None,
@@ -136,7 +138,7 @@ class AttackTask:
         classes = np.asarray(self.estimator.classes_)
         return (self.labels >= 0) & (predicted == classes[self.labels])
 
-    def assemble(self, deltas: Iterable[tuple[np.ndarray, np.ndarray]]) -> Any:
+    def assemble(self, deltas: Iterable[tuple[np.ndarray, np.ndarray]]) -> TableLike:
         """Apply each chunk's (rows, δ), and join the rows in the container of X."""
         if self.table.names is not None:  # each column's dtype depends on all its rows
             rows, moves = zip(*deltas, strict=True)

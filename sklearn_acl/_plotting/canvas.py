@@ -1,8 +1,11 @@
 """What the displays need from matplotlib."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._evaluation.text import printable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 def check_matplotlib() -> None:
@@ -14,7 +17,7 @@ def check_matplotlib() -> None:
         ) from error
 
 
-def axes_or_new(ax: Any) -> Any:
+def axes_or_new(ax: "Axes | None") -> Any:
     if ax is not None:
         return ax
     check_matplotlib()
@@ -23,7 +26,7 @@ def axes_or_new(ax: Any) -> Any:
     return plt.subplots(layout="constrained")[1]
 
 
-def literal(name: Any) -> str:
+def literal(name: object) -> str:
     """Keep a name as it is: $ would start a formula, and a leading _ hide a label."""
     text = printable(str(name)).replace("$", r"\$")
     return f" {text}" if text.startswith("_") else text

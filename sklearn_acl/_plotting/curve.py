@@ -1,16 +1,23 @@
 """A score against the attacker's budget."""
 
 import warnings
-from typing import Any, Self
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
-from .._attacks import check_attack
+from .._attacks import Attack, check_attack
 from .._evaluation.outcomes import METRICS, RANKING_METRICS
 from .._evaluation.sweep import check_epsilons, sweep
 from .._threat import ThreatModel
+from .._typing import TableLike
 from .._validation import check_option
 from .canvas import axes_or_new, check_matplotlib, legend_label, literal
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class RobustnessCurveDisplay:
@@ -39,9 +46,9 @@ class RobustnessCurveDisplay:
     def __init__(
         self,
         *,
-        epsilons: Any,
-        attacked: Any,
-        certified: Any = None,
+        epsilons: Sequence[float] | np.ndarray,
+        attacked: ArrayLike,
+        certified: ArrayLike | None = None,
         score_name: str = "Accuracy",
         name: str | None = None,
     ) -> None:
@@ -54,19 +61,19 @@ class RobustnessCurveDisplay:
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
-        X: Any,
-        y: Any,
+        estimator: BaseEstimator,
+        X: TableLike,
+        y: ArrayLike,
         *,
-        epsilons: Any,
+        epsilons: Sequence[float] | np.ndarray,
         scoring: str = "accuracy",
         threat: ThreatModel | None = None,
-        attack: Any = None,
-        pos_label: Any = None,
+        attack: Attack | None = None,
+        pos_label: Hashable = None,
         max_fpr: float | None = None,
-        sample_weight: Any = None,
+        sample_weight: ArrayLike | None = None,
         name: str | None = None,
-        ax: Any = None,
+        ax: "Axes | None" = None,
         **line_options: Any,
     ) -> Self:
         """Attack and certify a fitted classifier at each budget, and plot the result.
@@ -130,7 +137,7 @@ class RobustnessCurveDisplay:
         )
         return display.plot(ax=ax, **line_options)
 
-    def plot(self, *, ax: Any = None, **line_options: Any) -> Self:
+    def plot(self, *, ax: "Axes | None" = None, **line_options: Any) -> Self:
         """Draw the curves.
 
         Parameters

@@ -1,13 +1,22 @@
 """What evasion costs, and the columns that it uses."""
 
-from typing import Any, Self
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
+from .._attacks import Attack
 from .._evaluation import evasion_cost
+from .._evaluation.evasion import EvasionCost
 from .._threat import ThreatModel
+from .._typing import TableLike
 from .._validation import check_count
 from .canvas import check_matplotlib, legend_label, literal
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _LONGEST_NAME = 28
 
@@ -42,11 +51,11 @@ class EvasionDisplay:
     def __init__(
         self,
         *,
-        cost: Any,
-        importances: Any,
-        feature_names: Any,
+        cost: Sequence[float] | np.ndarray,
+        importances: ArrayLike,
+        feature_names: Iterable[object],
         max_epsilon: float,
-        certified: Any = None,
+        certified: Sequence[float] | np.ndarray | None = None,
         name: str | None = None,
     ) -> None:
         self.cost = cost
@@ -59,16 +68,16 @@ class EvasionDisplay:
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
-        X: Any,
-        y: Any,
+        estimator: BaseEstimator,
+        X: TableLike,
+        y: ArrayLike,
         *,
         max_epsilon: float,
         threat: ThreatModel | None = None,
-        attack: Any = None,
+        attack: Attack | None = None,
         verbose: int = 0,
         name: str | None = None,
-        ax: Any = None,
+        ax: "Axes | Sequence[Axes] | np.ndarray | None" = None,
         max_features: int = 10,
         **line_options: Any,
     ) -> Self:
@@ -104,10 +113,10 @@ class EvasionDisplay:
     @classmethod
     def from_result(
         cls,
-        result: Any,
+        result: EvasionCost,
         *,
         name: str | None = None,
-        ax: Any = None,
+        ax: "Axes | Sequence[Axes] | np.ndarray | None" = None,
         max_features: int = 10,
         **line_options: Any,
     ) -> Self:
@@ -135,7 +144,11 @@ class EvasionDisplay:
         return display.plot(ax=ax, max_features=max_features, **line_options)
 
     def plot(
-        self, *, ax: Any = None, max_features: int = 10, **line_options: Any
+        self,
+        *,
+        ax: "Axes | Sequence[Axes] | np.ndarray | None" = None,
+        max_features: int = 10,
+        **line_options: Any,
     ) -> Self:
         """Draw the curves and the bars.
 
@@ -215,6 +228,6 @@ def _two_axes(ax: Any) -> np.ndarray:
     return axes
 
 
-def _shorten(name: Any) -> str:
+def _shorten(name: object) -> str:
     text = str(name)
     return text if len(text) <= _LONGEST_NAME else f"{text[: _LONGEST_NAME - 1]}…"

@@ -1,14 +1,20 @@
 """The generalization gap against one parameter of a search."""
 
 from collections import defaultdict
-from typing import Any, Self
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .._labels import is_number
 from .._model_selection.scorers import GapScorer
 from .canvas import axes_or_new, literal
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 # Values spaced this unevenly were meant for a logarithmic axis.
 _UNEVEN_SPACING = 5
@@ -41,8 +47,8 @@ class GapDisplay:
         *,
         param_name: str,
         param_range: Any,
-        gaps: Any,
-        gaps_std: Any,
+        gaps: ArrayLike,
+        gaps_std: ArrayLike,
         line_names: Any = None,
     ) -> None:
         self.param_name = param_name
@@ -54,12 +60,12 @@ class GapDisplay:
     @classmethod
     def from_search(
         cls,
-        search: Any,
+        search: BaseEstimator,
         param_name: str,
         *,
         line_param: str | None = None,
         gap: str = "neg_gap",
-        ax: Any = None,
+        ax: "Axes | None" = None,
         **line_options: Any,
     ) -> Self:
         """Plot the gaps that a fitted search has recorded. Nothing is fitted again.
@@ -101,7 +107,7 @@ class GapDisplay:
         )
         return display.plot(ax=ax, **line_options)
 
-    def plot(self, *, ax: Any = None, **line_options: Any) -> Self:
+    def plot(self, *, ax: "Axes | None" = None, **line_options: Any) -> Self:
         """Draw the lines.
 
         Parameters
@@ -133,7 +139,7 @@ class GapDisplay:
         return self
 
 
-def _fold_gaps(search: Any, name: str) -> np.ndarray:
+def _fold_gaps(search: BaseEstimator, name: str) -> np.ndarray:
     """Return the gaps, of shape (n_candidates, n_folds)."""
     name = "score" if isinstance(search.scoring, GapScorer) else name
     if f"mean_test_{name}" not in search.cv_results_:
@@ -169,18 +175,18 @@ def _values(candidates: list[dict[str, Any]], name: str) -> dict[Any, Any]:
     return dict(sorted(values.items())) if _are_numbers(values.values()) else values
 
 
-def _are_numbers(values: Any) -> bool:
+def _are_numbers(values: Iterable[Any]) -> bool:
     return all(
         is_number(value) and not isinstance(value, bool) and np.isfinite(value)
         for value in values
     )
 
 
-def _show(value: Any) -> str:
+def _show(value: object) -> str:
     return f"{value:g}" if _are_numbers([value]) else str(value)
 
 
-def _place(ax: Any, values: list[Any]) -> np.ndarray:
+def _place(ax: "Axes", values: list[Any]) -> np.ndarray:
     """Set up the x axis to suit some values, and return where each one goes."""
     if not _are_numbers(values):
         x = np.arange(len(values))

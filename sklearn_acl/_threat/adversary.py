@@ -3,11 +3,11 @@
 import warnings
 from copy import copy
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from .._table import Table, extremes
+from .._typing import TableLike
 from .._validation import check_number
 from .._writing import EXACT_INTEGERS
 from .categories import Categories
@@ -165,7 +165,7 @@ class Adversary:
             low, high = np.where(fixed, 0, low), np.where(fixed, 0, high)
         return low, high
 
-    def apply(self, rows: np.ndarray, delta: np.ndarray) -> Any:
+    def apply(self, rows: np.ndarray, delta: np.ndarray) -> TableLike:
         """Return some rows of the user's container, moved by a legal perturbation."""
         before = self.table.rows(rows)
         slides = self._slides(delta)

@@ -1,10 +1,10 @@
 """The categorical variables of a threat, as groups of one-hot coordinates."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from itertools import chain, combinations
 from math import comb
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -181,7 +181,7 @@ class Categories:
         self.columns |= columns
 
     def _add_column(
-        self, table: Table, key: Any, targets: tuple, immutable: np.ndarray
+        self, table: Table, key: Hashable, targets: tuple, immutable: np.ndarray
     ) -> None:
         column = find_column(table, key, "categories")
         mask = np.arange(table.n_columns) == column

@@ -1,7 +1,7 @@
 """Find the columns, and the per-column values, that a threat's fields name."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from .._table import Table
 from .expressions import quote
 
 
-def find_column(table: Table, key: Any, field: str) -> int:
+def find_column(table: Table, key: Hashable, field: str) -> int:
     if table.names is not None and key in table.names:
         return table.names.index(key)
     # In a frame whose names are integers, an integer is never a position.

@@ -6,7 +6,8 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from types import ModuleType
+from typing import NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
@@ -59,7 +60,7 @@ class Expression:
                 stack.append(columns[term] if isinstance(term, str) else constant(term))
         return stack[0]
 
-    def evaluate(self, columns: Mapping[str, Value], library: Any = np) -> Value:
+    def evaluate(self, columns: Mapping[str, Value], library: ModuleType = np) -> Value:
         """Compute on columns of shape (n_rows,), with numpy or torch as `library`."""
         like = columns[self.names[0]]
         with np.errstate(all="ignore"):

@@ -144,7 +144,7 @@ class ThreatModel:
         return f"ThreatModel({', '.join(changed)})"
 
 
-def check_threat(threat: Any) -> ThreatModel:
+def check_threat(threat: object) -> ThreatModel:
     if not isinstance(threat, ThreatModel | None):
         raise ValueError(f"threat must be a ThreatModel or None; got {threat!r}.")
     return threat or ThreatModel()

@@ -1,5 +1,6 @@
 """What ties columns together: formulas and linear constraints."""
 
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -137,7 +138,12 @@ class Relations:
         return moved
 
     def derive(
-        self, clean: Any, moved: Any, library: Any = np, *, everywhere: bool = False
+        self,
+        clean: Any,
+        moved: Any,
+        library: ModuleType = np,
+        *,
+        everywhere: bool = False,
     ) -> list[Any]:
         """Compute each formula's column from arrays or tensors, (n_rows, n_related).
 

@@ -15,6 +15,7 @@ from .._solvers.network import Affine, Normalize
 from .._table import extremes, to_dense
 from .._threat import Adversary
 from .._translate import Columns, agree, lower
+from .._typing import Matrix, TableLike
 from .recipe import Recipe
 from .spread import spread, standard_scale
 
@@ -38,7 +39,7 @@ class Inputs:
         self,
         adversary: Adversary,
         preprocessor: Any,
-        features: Any,
+        features: Matrix,
         recipe: Recipe,
         shifts: sparse.csr_array | None = None,
     ) -> None:
@@ -71,13 +72,13 @@ class Inputs:
     def clean(self, rows: np.ndarray) -> np.ndarray:
         return self.standardize(self.features[rows])
 
-    def of(self, X: Any) -> np.ndarray:
+    def of(self, X: TableLike) -> np.ndarray:
         """Preprocess and standardise other raw rows."""
         return self.standardize(
             X if self.preprocessor is None else self.preprocessor.transform(X)
         )
 
-    def geometry(self, rows: np.ndarray) -> Any:
+    def geometry(self, rows: np.ndarray) -> Matrix:
         """Return rows at their standardised distances, sparse if they came so."""
         if sparse.issparse(self.features):
             features = read_floats(self.features, rows)
@@ -122,11 +123,11 @@ class Inputs:
             features = replace(features, offset=offset.float())
         return features, region
 
-    def standardize(self, features: Any) -> np.ndarray:
+    def standardize(self, features: Matrix) -> np.ndarray:
         return (to_dense(features) - self.mean) / self.scale
 
     def _check(self, columns: Columns) -> None:
-        def is_right(X: Any, ours: np.ndarray) -> bool:
+        def is_right(X: TableLike, ours: np.ndarray) -> bool:
             return agree(ours, to_dense(self.preprocessor.transform(X)), TOLERANCE)
 
         check_network(columns.compile(), self.adversary, self.preprocessor, is_right)

@@ -9,6 +9,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from .._memory import small_chunks
 from .._table import take_rows
+from .._typing import Matrix
 from .inputs import Inputs
 from .pools import pools
 from .recipe import Recipe
@@ -36,7 +37,9 @@ def n_neighbors(n_rows: int) -> int:
     return min(_N_NEIGHBORS, max(n_rows // 10, 1))
 
 
-def nearest_neighbors(pool: Any, count: int, queries: Any = None) -> np.ndarray:
+def nearest_neighbors(
+    pool: Matrix, count: int, queries: Matrix | None = None
+) -> np.ndarray:
     """Return positions in a pool of rows, of shape (n_queries, count).
 
     By default the queries are the pool's own rows, and none finds itself.

@@ -1,19 +1,18 @@
 """The centre and width of each column, measured a batch of rows at a time."""
 
-from typing import Any
-
 import numpy as np
 from sklearn.preprocessing import StandardScaler
 
 from .._memory import map_batches
 from .._table import extremes
+from .._typing import Matrix
 
 _ROUNDING = 1e-15
 # Scaling up a nearly constant column, or a rare level, would only amplify the attacker.
 _MIN_SPREAD_IN_BUDGETS = 4.0
 
 
-def spread(X: Any) -> tuple[np.ndarray, np.ndarray]:
+def spread(X: Matrix) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean and standard deviation of each column, ignoring NaN."""
     # Not partial_fit, which loses a column for good if one batch has only NaN there.
     counts, means, variances = np.stack(map_batches(_moments, X), axis=1)
@@ -36,7 +35,7 @@ def standard_scale(
     return np.where(scale > 0, scale, 1)
 
 
-def _moments(X: Any) -> np.ndarray:
+def _moments(X: Matrix) -> np.ndarray:
     with np.errstate(invalid="ignore", divide="ignore"):  # a column of NaN alone
         scaler = StandardScaler(with_mean=False).fit(X)
     moments = np.broadcast_arrays(scaler.n_samples_seen_, scaler.mean_, scaler.var_)

@@ -1,13 +1,12 @@
 """The rows as the teacher's models read them: dense, centred and in like units."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.stats import rankdata
 from sklearn.utils.extmath import randomized_svd
 
-Matrix: TypeAlias = np.ndarray | sparse.csr_matrix | sparse.csr_array
+from .._typing import Matrix
 
 _MAX_SPARSE_COLUMNS = 10_000  # the commonest; a vocabulary is mostly rare words
 _MAX_COLUMNS = 800

@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 
 from .._exceptions import UnsupportedError
 from .._memory import batches
 from .._table import take_rows, to_dense
+from .._typing import TableLike
 from .columns import Columns, Path
 from .differences import Differences
 from .dispatch import agree, refuse
@@ -28,11 +30,11 @@ class CannotCallError(UnsupportedError):
     """The last resort has failed, so no step around this one need try it again."""
 
 
-def _refuse(step: Any, reason: str) -> NoReturn:
+def _refuse(step: BaseEstimator, reason: str) -> NoReturn:
     refuse(step, reason, CannotCallError)
 
 
-def tabulate(step: Any, columns: Columns, path: Path) -> Columns:
+def tabulate(step: BaseEstimator, columns: Columns, path: Path) -> Columns:
     """Call a step whose inputs cannot change, once, on the whole table."""
     circuit, table = columns.circuit, columns.circuit.adversary.table
     parts = [
@@ -59,7 +61,7 @@ def tabulate(step: Any, columns: Columns, path: Path) -> Columns:
     )
 
 
-def call(step: Any, columns: Columns, path: Path, why: str) -> Columns:
+def call(step: BaseEstimator, columns: Columns, path: Path, why: str) -> Columns:
     """Stand in for a step that works row by row, by calling it on the edited rows.
 
     A column that it only hands on keeps its forms, so later steps can still be read.
@@ -113,7 +115,7 @@ def agrees_on_edited_rows(outputs: Columns, path: Path) -> bool:
 
 
 @contextmanager
-def _on_edited_rows(step: Any) -> Iterator[None]:
+def _on_edited_rows(step: BaseEstimator) -> Iterator[None]:
     """Turn a failure of the user's code on made-up rows into a refusal."""
     try:
         with np.errstate(all="ignore"):
@@ -133,7 +135,9 @@ def _close(ours: sparse.csr_array, theirs: sparse.csr_array) -> bool:
     return bool((error <= _ROUNDING * size + 1e-6).all())
 
 
-def _check_row_wise(step: Any, path: Path, X: Any, whole: sparse.csr_array) -> None:
+def _check_row_wise(
+    step: BaseEstimator, path: Path, X: TableLike, whole: sparse.csr_array
+) -> None:
     """Check that rows get the same output in other company, and in another order."""
     everything = np.arange(X.shape[0])
     if whole.shape[0] != len(everything):
@@ -152,7 +156,7 @@ def _check_row_wise(step: Any, path: Path, X: Any, whole: sparse.csr_array) -> N
             _refuse_batch_effects(step)
 
 
-def _refuse_batch_effects(step: Any) -> NoReturn:
+def _refuse_batch_effects(step: BaseEstimator) -> NoReturn:
     _refuse(
         step,
         "it does not work row by row, since its output for a row is random or depends "

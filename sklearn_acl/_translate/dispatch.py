@@ -12,6 +12,7 @@ from inspect import getattr_static
 from typing import Any, NoReturn
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import (
     FixedThresholdClassifier,
@@ -79,7 +80,7 @@ def _sampling_pipelines() -> tuple[type, ...]:
 @unwrap.register(FixedThresholdClassifier)
 @unwrap.register(TunedThresholdClassifierCV)
 @unwrap.register(SelfTrainingClassifier)
-def _wrapper(wrapper: Any) -> list[Any]:
+def _wrapper(wrapper: BaseEstimator) -> list[Any]:
     # Not getattr: a FrozenEstimator would answer for the estimator inside it.
     return [vars(wrapper).get("estimator_", wrapper.estimator)]
 
@@ -100,7 +101,7 @@ def steps_of(estimator: Any, *, wrappers: bool = False) -> list[Any]:
 
 
 @singledispatch
-def translate(step: Any, columns: Columns) -> Columns:
+def translate(step: BaseEstimator, columns: Columns) -> Columns:
     """Return what a known class of transformer makes of symbolic columns.
 
     Register classes here, and call `lower`, which also checks that a step is trusted.
@@ -143,7 +144,7 @@ def doubts(step: object) -> list[str]:
     return [f"{type(step).__name__} overrides {', '.join(changed)}"] if changed else []
 
 
-def doubts_about_wrappers(estimator: Any) -> list[str]:
+def doubts_about_wrappers(estimator: BaseEstimator) -> list[str]:
     """Say why the wrappers in an estimator may not just run their steps in turn."""
     steps = steps_of(estimator, wrappers=True)
     return [doubt for s in steps if unwrap(s) is not None for doubt in doubts(s)]
@@ -190,7 +191,7 @@ def agree(ours: np.ndarray, theirs: np.ndarray, tolerance: float) -> bool:
 
 
 def probe(
-    step: Any, translation: Translation, width: int
+    step: BaseEstimator, translation: Translation, width: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return made-up rows, and what the translation of a step makes of them."""
     rows = np.random.default_rng(0).uniform(0.1, 3, size=(8, width))

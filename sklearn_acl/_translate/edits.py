@@ -9,6 +9,7 @@ from scipy import sparse
 from .._labels import is_missing, is_number
 from .._table import Table, is_frame, take_rows
 from .._threat import Adversary
+from .._typing import TableLike
 from .layers import without_infinity
 
 _MIN_ROWS, _MAX_ROWS = 32, 256
@@ -22,7 +23,7 @@ class Output(NamedTuple):
     names: list[Any] | None
 
     @classmethod
-    def read(cls, X: Any) -> "Output":
+    def read(cls, X: TableLike) -> "Output":
         if sparse.issparse(X):
             cells = sparse.csr_array(X, dtype=np.float64)
             return cls(cells, np.ones(X.shape[1], dtype=bool), None)
@@ -53,7 +54,7 @@ def _number(level: Any) -> float:
     return float(level) if is_number(level) else float(hash(repr(level)) % 2**52)
 
 
-def rebuild(adversary: Adversary, rows: np.ndarray, cells: np.ndarray) -> Any:
+def rebuild(adversary: Adversary, rows: np.ndarray, cells: np.ndarray) -> TableLike:
     """Return rows of the user's container, which may repeat, with other cells."""
     integral = adversary.integer | adversary.categories.columns
     X = adversary.table.rebuild(rows, cells, integral)
@@ -104,5 +105,5 @@ class Edits:
         """Return the positions and the cells of every version of every row."""
         return np.tile(self.rows, len(self.versions)), np.vstack(list(self.versions))
 
-    def container(self) -> Any:
+    def container(self) -> TableLike:
         return rebuild(self.adversary, *self.stacked())

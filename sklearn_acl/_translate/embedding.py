@@ -1,11 +1,12 @@
 """A trained encoder as plain numpy, which needs neither torch nor its device."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .._memory import batches, read_floats
 from .._table import to_dense
+from .._typing import Matrix
 from .columns import Columns
 from .layers import Affine, Monotone, Nonlinearity, Normalize
 from .maps import Activation, PiecewiseLinear
@@ -26,7 +27,7 @@ class Embedding(NamedTuple):
     normalize: bool
     maps: ColumnMaps | None = None
 
-    def __call__(self, X: Any) -> np.ndarray:
+    def __call__(self, X: Matrix) -> np.ndarray:
         widths = [len(bias) for _, bias in self.layers]
         # The maps hold several arrays of the rows' size at once.
         widest = max(*widths, 0 if self.maps is None else 8 * X.shape[1])
@@ -86,7 +87,7 @@ class Embedding(NamedTuple):
         last = readout[0] @ weight, readout[0] @ bias + readout[1]
         return self._replace(layers=[*first, last], normalize=False)
 
-    def _map(self, X: Any) -> Any:
+    def _map(self, X: Matrix) -> Matrix:
         if self.maps is None:
             return X
         positions, knots, values = self.maps

@@ -1,9 +1,10 @@
 """The classifier at the end of a Pipeline, as logits."""
 
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 from scipy.special import expit, softmax
+from sklearn.base import BaseEstimator
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import (
     LogisticRegression,
@@ -16,6 +17,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC, LinearSVC, NuSVC
 
+from .._typing import TableLike
 from .columns import Columns
 from .dispatch import (
     agree,
@@ -48,12 +50,12 @@ _KNOWN_HEADS = (
 )
 
 
-def lower_classifier(estimator: Any, columns: Columns) -> Network:
+def lower_classifier(estimator: BaseEstimator, columns: Columns) -> Network:
     """Translate a fitted classifier into a network from raw columns to logits."""
     return classifier_logits(estimator, columns).compile()
 
 
-def classifier_logits(estimator: Any, columns: Columns) -> Columns:
+def classifier_logits(estimator: BaseEstimator, columns: Columns) -> Columns:
     """Return one logit per class. With two classes, the first is always 0."""
     columns, head = lower_front(estimator, columns)
     if not is_known_head(head):
@@ -66,7 +68,7 @@ def classifier_logits(estimator: Any, columns: Columns) -> Columns:
     return _logits(head, columns)
 
 
-def is_known_head(head: Any) -> bool:
+def is_known_head(head: BaseEstimator) -> bool:
     """Whether a head scores and predicts as one of scikit-learn's own does."""
     for known in _KNOWN_HEADS:
         # scikit-learn has deprecated PassiveAggressiveClassifier, a sibling of this.
@@ -79,14 +81,16 @@ def is_known_head(head: Any) -> bool:
     return False
 
 
-def matches(estimator: Any, X: Any, logits: np.ndarray, tolerance: float) -> bool:
+def matches(
+    estimator: BaseEstimator, X: TableLike, logits: np.ndarray, tolerance: float
+) -> bool:
     """Whether logits, (n_rows, n_classes), reproduce a classifier's own scores."""
     if not hasattr(estimator, "decision_function"):
         return agree(softmax(logits, axis=1), estimator.predict_proba(X), tolerance)
     return agree(logits, decision_scores(estimator, X), tolerance)
 
 
-def link_of(estimator: Any) -> Link | None:
+def link_of(estimator: BaseEstimator) -> Link | None:
     """Say how a known head turns logits into probabilities, if in a known way."""
     head = steps_of(estimator)[-1]
     if isinstance(head, LinearDiscriminantAnalysis | MLPClassifier):
@@ -121,7 +125,7 @@ def probabilities(logits: np.ndarray, link: Link) -> np.ndarray:
     return each / each.sum(axis=1, keepdims=True)
 
 
-def ranks_by_probability(estimator: Any) -> bool:
+def ranks_by_probability(estimator: BaseEstimator) -> bool:
     """Whether classes rank by `predict_proba`, and not by `decision_function`."""
     head = steps_of(estimator)[-1]
     if isinstance(head, LogisticRegression | LinearDiscriminantAnalysis):
@@ -129,7 +133,7 @@ def ranks_by_probability(estimator: Any) -> bool:
     return hasattr(estimator, "predict_proba") and not _is_linear(head)
 
 
-def decision_scores(estimator: Any, X: Any) -> np.ndarray:
+def decision_scores(estimator: BaseEstimator, X: TableLike) -> np.ndarray:
     """Return `decision_function` with a column per class, the first 0 of two."""
     scores = estimator.decision_function(X)
     return (
@@ -137,11 +141,11 @@ def decision_scores(estimator: Any, X: Any) -> np.ndarray:
     )
 
 
-def _is_linear(head: Any) -> bool:
+def _is_linear(head: BaseEstimator) -> bool:
     return hasattr(head, "coef_") and hasattr(head, "decision_function")
 
 
-def _logits(head: Any, columns: Columns) -> Columns:
+def _logits(head: BaseEstimator, columns: Columns) -> Columns:
     if isinstance(head, SVC | NuSVC) and len(head.classes_) > 2:
         refuse(head, "with three classes or more, it predicts by one-vs-one votes")
     if isinstance(head, MLPClassifier):

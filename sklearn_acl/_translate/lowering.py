@@ -4,6 +4,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from sklearn.base import BaseEstimator
+
 from .._exceptions import UnsupportedError
 from .._table import to_dense
 from .calling import CannotCallError, agrees_on_edited_rows, call, tabulate
@@ -21,7 +23,7 @@ from .dispatch import (
 )
 
 
-def lower_front(estimator: Any, columns: Columns) -> tuple[Columns, Any]:
+def lower_front(estimator: BaseEstimator, columns: Columns) -> tuple[Columns, Any]:
     """Translate every step of a classifier but its head, and return that too."""
     columns.circuit.unproven += doubts_about_wrappers(estimator)
     *front, head = steps_of(estimator)
@@ -30,7 +32,7 @@ def lower_front(estimator: Any, columns: Columns) -> tuple[Columns, Any]:
     return columns, head
 
 
-def lower(transformer: Any, columns: Columns) -> Columns:
+def lower(transformer: BaseEstimator, columns: Columns) -> Columns:
     """Translate a fitted transformer, or a Pipeline of them.
 
     Whatever is not certain to match is added to ``columns.circuit.unproven``.
@@ -47,11 +49,11 @@ def lower(transformer: Any, columns: Columns) -> Columns:
     return replace(outputs, path=path)
 
 
-def _then(path: Path, transformer: Any) -> Path:
+def _then(path: Path, transformer: BaseEstimator) -> Path:
     return lambda X: transformer.transform(path(X))
 
 
-def _read(transformer: Any, columns: Columns) -> Columns:
+def _read(transformer: BaseEstimator, columns: Columns) -> Columns:
     """Translate a transformer as if it were of its known class."""
     columns.circuit.unproven += doubts(transformer)
     steps = unwrap(transformer)
@@ -62,7 +64,7 @@ def _read(transformer: Any, columns: Columns) -> Columns:
     return columns
 
 
-def _read_for_any_rows(transformer: Any, columns: Columns) -> Columns:
+def _read_for_any_rows(transformer: BaseEstimator, columns: Columns) -> Columns:
     if reasons := doubts(transformer):
         with suppress(ValueError):  # it may not accept made-up numbers
             rows, ours = probe(transformer, _read, len(columns))
@@ -72,7 +74,7 @@ def _read_for_any_rows(transformer: Any, columns: Columns) -> Columns:
     return _read(transformer, columns)
 
 
-def _read_or_call(transformer: Any, columns: Columns, path: Path) -> Columns:
+def _read_or_call(transformer: BaseEstimator, columns: Columns, path: Path) -> Columns:
     try:
         outputs = _read(transformer, columns)
     except CannotCallError:
@@ -86,7 +88,7 @@ def _read_or_call(transformer: Any, columns: Columns, path: Path) -> Columns:
     return call(transformer, columns, path, why)
 
 
-def _as_constant(transformer: Any, columns: Columns, path: Path) -> Columns:
+def _as_constant(transformer: BaseEstimator, columns: Columns, path: Path) -> Columns:
     """Handle a step whose inputs cannot change. Whatever it does, nothing is in doubt.
 
     Its translation is kept if it is affine, which takes no memory for each row and

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion
 from sklearn.utils import _safe_indexing  # public, in spite of its name
@@ -14,7 +15,7 @@ from .lowering import lower
 
 
 class Branch(NamedTuple):
-    transformer: Any
+    transformer: BaseEstimator
     positions: list[int]
     weight: float | None
     key: int | list[int] | None  # what indexes its input; None for all of it

@@ -1,20 +1,20 @@
 """Say where to split a Pipeline that is handed raw text."""
 
-from typing import Any
-
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.feature_extraction.text import (
     CountVectorizer,
     HashingVectorizer,
     TfidfVectorizer,
 )
 
+from .._typing import TableLike
 from .dispatch import steps_of
 
 
 def check_not_raw_text(
-    estimator: Any, X: Any, *, is_preprocessor: bool = False
+    estimator: BaseEstimator, X: TableLike, *, is_preprocessor: bool = False
 ) -> None:
     """Refuse a list of documents, since a threat speaks of the columns of a table."""
     if isinstance(X, list | tuple):

@@ -1,7 +1,6 @@
 """The decision threshold that a wrapper puts on a classifier of two classes."""
 
 import copy
-from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -21,7 +20,7 @@ class Threshold:
         Whether it reads `predict_proba`, and not `decision_function`.
     """
 
-    def __init__(self, wrapper: Any) -> None:
+    def __init__(self, wrapper: BaseEstimator) -> None:
         self.on_probability = hasattr(wrapper, "predict_proba") and (
             wrapper.response_method != "decision_function"
         )
@@ -33,7 +32,7 @@ class Threshold:
         )
 
     @classmethod
-    def of(cls, estimator: Any) -> "Threshold | None":
+    def of(cls, estimator: BaseEstimator) -> "Threshold | None":
         """Read the outermost wrapper that sets a threshold; it overrules any other."""
         steps = steps_of(estimator, wrappers=True)
         return next((cls(step) for step in steps if isinstance(step, _WRAPPERS)), None)

@@ -10,11 +10,12 @@ from .._exceptions import UnsupportedError
 from .._memory import map_batches
 from .._threat import ThreatModel
 from .._training import Embedding
+from .._typing import TableLike
 from .._validation import check_count, check_number
 from ._ball import Ball
 
 
-def check_encoder(encoder: Any) -> None:
+def check_encoder(encoder: object) -> None:
     if not isinstance(encoder, AdversarialContrastiveEncoder):
         raise ValueError(
             "encoder must be a fitted AdversarialContrastiveEncoder; got "
@@ -67,7 +68,7 @@ def refuse(obstacles: list[str], bound: str) -> None:
         )
 
 
-def read_rows(encoder: AdversarialContrastiveEncoder, X: Any) -> Any:
+def read_rows(encoder: AdversarialContrastiveEncoder, X: TableLike) -> Any:
     """Keep the dtype, since widening a memory-mapped X would load all of it."""
     dtype = float if isinstance(X, list | tuple) else "numeric"  # None must become NaN
     return validate_data(encoder, X, reset=False, accept_sparse="csr", dtype=dtype)
@@ -85,11 +86,11 @@ def check_delta(delta: float) -> None:
         raise ValueError(f"delta is a probability of failure, below 1; got {delta!r}.")
 
 
-def longest_row(X: Any) -> float:
+def longest_row(X: TableLike) -> float:
     return float(max(map_batches(lambda rows: row_norms(rows).max(), X)))
 
 
-def check_max_norm(max_norm: float, X: Any, kind: str = "row") -> None:
+def check_max_norm(max_norm: float, X: TableLike, kind: str = "row") -> None:
     check_number(max_norm, "max_norm")
     if (longest := longest_row(X)) > max_norm * (1 + 1e-6):
         raise ValueError(

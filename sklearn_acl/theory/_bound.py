@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 from math import ceil, hypot, inf, log, log2, prod
-from typing import Any
 
 import numpy as np
 
 from .._estimators import AdversarialContrastiveEncoder
+from .._typing import TableLike
 from .._validation import check_count, check_number, check_option
 from ._arguments import (
     attack_obstacles,
@@ -61,7 +61,7 @@ class GeneralizationBound:
 
 def generalization_bound(
     encoder: AdversarialContrastiveEncoder,
-    X: Any,
+    X: TableLike,
     *,
     delta: float = 0.05,
     n_tuples: int | None = None,

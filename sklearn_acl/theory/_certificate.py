@@ -6,11 +6,13 @@ from math import inf
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import check_array, check_consistent_length
 
 from .._estimators import AdversarialContrastiveEncoder
 from .._labels import split_labels
 from .._memory import map_batches
+from .._typing import RandomStateLike, TableLike
 from .._validation import check_number, check_option, draw_seed
 from ._arguments import (
     attack_obstacles,
@@ -60,15 +62,15 @@ class RiskCertificate:
 
 def risk_certificate(
     encoder: AdversarialContrastiveEncoder,
-    X: Any,
-    y: Any = None,
+    X: TableLike,
+    y: ArrayLike | None = None,
     *,
     delta: float = 0.05,
     n_negatives: int | None = None,
     inequality: str = "bernstein",
     max_norm: float | None = None,
     max_loss: float | None = None,
-    random_state: Any = 0,
+    random_state: RandomStateLike = 0,
 ) -> RiskCertificate:
     """Bound an encoder's adversarial contrastive risk, from rows that it never saw.
 
@@ -177,8 +179,8 @@ def risk_certificate(
 
 def _sample_tuples(
     encoder: AdversarialContrastiveEncoder,
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: ArrayLike | None,
     k: int,
     rng: np.random.Generator,
 ) -> Tuples:
@@ -244,7 +246,7 @@ def _training_rows(encoder: AdversarialContrastiveEncoder) -> Any:
     return check_array(encoder.reference_rows_.X, accept_sparse="csr")
 
 
-def _warn_if_seen(encoder: AdversarialContrastiveEncoder, X: Any) -> None:
+def _warn_if_seen(encoder: AdversarialContrastiveEncoder, X: TableLike) -> None:
     """Compare rows by a random projection, which suits sparse and dense ones alike."""
     if (kept := _training_rows(encoder)) is None:
         return
@@ -259,7 +261,7 @@ def _warn_if_seen(encoder: AdversarialContrastiveEncoder, X: Any) -> None:
         )
 
 
-def _fingerprints(X: Any, direction: np.ndarray) -> np.ndarray:
+def _fingerprints(X: TableLike, direction: np.ndarray) -> np.ndarray:
     """Drop the last bits of each product, which depend on the order of its sum."""
     projections = np.concatenate(map_batches(lambda rows: rows @ direction, X))
     mantissas, exponents = np.frexp(projections)

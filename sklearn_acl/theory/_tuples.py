@@ -18,6 +18,7 @@ from .._training import (
     spread,
     standard_scale,
 )
+from .._typing import Matrix, TableLike
 
 View = Callable[[Any], Any]  # from rows to a positive for each
 
@@ -32,7 +33,7 @@ class Tuples:
     A `view` is applied to every member but the anchor.
     """
 
-    X: Any
+    X: TableLike
     members: np.ndarray
     view: View | None = None
 
@@ -48,7 +49,7 @@ class Tuples:
 
 
 def tuples_by_class(
-    X: Any, rows: np.ndarray, y: np.ndarray, k: int, rng: np.random.Generator
+    X: TableLike, rows: np.ndarray, y: np.ndarray, k: int, rng: np.random.Generator
 ) -> Tuples:
     """Draw each tuple's classes, and fill them from `rows` until a class runs out.
 
@@ -82,7 +83,11 @@ def _draw_classes(
 
 
 def tuples_by_view(
-    X: Any, positives: Any, k: int, budget: np.ndarray | None, rng: np.random.Generator
+    X: TableLike,
+    positives: Any,
+    k: int,
+    budget: np.ndarray | None,
+    rng: np.random.Generator,
 ) -> Tuples:
     """As in training, a tuple's negatives are views of other rows than its anchor.
 
@@ -109,21 +114,23 @@ def _call(positives: Callable[..., Any], rng: np.random.Generator) -> View:
     return lambda X: check_array(view(X), accept_sparse="csr", input_name="(positives)")
 
 
-def _neighbor(pool: Any, budget: np.ndarray | None, rng: np.random.Generator) -> View:
+def _neighbor(
+    pool: Matrix, budget: np.ndarray | None, rng: np.random.Generator
+) -> View:
     scale = np.ones(pool.shape[1])
     if budget is not None:
         scale = standard_scale(spread(pool)[1], budget)
     standardize, count = sparse.diags(1 / scale), n_neighbors(pool.shape[0])
 
-    def view(X: Any) -> Any:
+    def view(X: TableLike) -> Any:
         nearest = nearest_neighbors(pool @ standardize, count, X @ standardize)
         return pool[rng.permuted(nearest, axis=1)[:, 0]]
 
     return view
 
 
-def _corrupt(pool: Any, rng: np.random.Generator) -> View:
-    def view(X: Any) -> np.ndarray:
+def _corrupt(pool: Matrix, rng: np.random.Generator) -> View:
+    def view(X: TableLike) -> np.ndarray:
         # Each cell has a source of its own, where training shares them across a batch.
         sources = rng.integers(pool.shape[0], size=X.shape).ravel()
         columns = np.tile(np.arange(X.shape[1]), X.shape[0])

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 
@@ -133,7 +134,7 @@ def _unknown_level(levels: list[Any]) -> Any:
     return next(n for n in range(len(levels) + 1) if n not in filter(is_number, levels))
 
 
-def level_codes(step: Any, column: Columns, levels: Sequence[Any]) -> Tensor:
+def level_codes(step: BaseEstimator, column: Columns, levels: Sequence[Any]) -> Tensor:
     """Return each cell's position in `levels`, or their number if it is not there.
 
     The result is of int64, and has the shape (n_rows, 1).

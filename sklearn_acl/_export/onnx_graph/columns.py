@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, NamedTuple, NoReturn
 
+from sklearn.base import BaseEstimator
+
 from ..._exceptions import UnsupportedError
 from .graph import Graph, Tensor
 
 
-def refuse(step: Any, reason: str) -> NoReturn:
+def refuse(step: BaseEstimator, reason: str) -> NoReturn:
     raise UnsupportedError(
         f"Cannot export {type(step).__name__} to ONNX: {reason}.",
         "Replace that step, or serve the saved Pipeline itself, which needs no torch.",
@@ -77,7 +79,7 @@ class Columns:
             )
         return self.graph.concatenate(parts)
 
-    def numbers(self, step: Any) -> Tensor:
+    def numbers(self, step: BaseEstimator) -> Tensor:
         """Return the float64 tensor that a step needs, or refuse the step."""
         for position, item in enumerate(self.items):
             if item.aliases is not None:

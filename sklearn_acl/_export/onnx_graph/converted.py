@@ -3,12 +3,12 @@
 import textwrap
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 from onnx import ModelProto
 from skl2onnx import convert_sklearn
 from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType
+from sklearn.base import BaseEstimator
 from sklearn.ensemble import BaseEnsemble
 from sklearn.svm import SVC, NuSVC
 
@@ -23,7 +23,7 @@ _TOLERANCE = 1e-5
 _N_MADE_UP_ROWS = 200
 
 
-def convert(step: Any, columns: Columns, method: str) -> Columns:
+def convert(step: BaseEstimator, columns: Columns, method: str) -> Columns:
     """Return what `method` of a step gives. Two classes have one decision score."""
     graph, x = columns.graph, columns.numbers(step)
     examples = list(_examples(step, method, graph.evaluate(x)))
@@ -51,7 +51,7 @@ def convert(step: Any, columns: Columns, method: str) -> Columns:
     refuse(step, problem)
 
 
-def _convert(step: Any, width: int, method: str, dtype: type) -> ModelProto:
+def _convert(step: BaseEstimator, width: int, method: str, dtype: type) -> ModelProto:
     has_zipmap = hasattr(step, "predict_proba") or isinstance(step, SVC | NuSVC)
     options = {"zipmap": False} if has_zipmap else {}
     if method == "decision_function":
@@ -69,7 +69,7 @@ def _convert(step: Any, width: int, method: str, dtype: type) -> ModelProto:
 
 
 def _examples(
-    step: Any, method: str, sample: np.ndarray
+    step: BaseEstimator, method: str, sample: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield rows of shape (n_rows, n_features), and the step's answers to them.
 

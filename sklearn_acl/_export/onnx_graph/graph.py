@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 import onnxruntime
+from numpy.typing import ArrayLike, DTypeLike
 from onnx import ModelProto, compose, helper, numpy_helper
 
 Tensor: TypeAlias = str  # its name in the graph
@@ -16,7 +17,7 @@ _IR_VERSION = 8  # the oldest that has those operator sets
 _FATAL_ONLY = 4
 
 
-def element_type(dtype: Any) -> int:
+def element_type(dtype: DTypeLike) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
@@ -51,15 +52,15 @@ class Graph:
         self._nodes.append(helper.make_node(operator, inputs, [output], **attributes))
         return output
 
-    def constant(self, values: Any) -> Tensor:
+    def constant(self, values: ArrayLike) -> Tensor:
         name = self._unused_name(f"constant_{len(self._constants)}")
         self._constants.append(numpy_helper.from_array(np.asarray(values), name))
         return name
 
-    def cast(self, x: Tensor, dtype: Any) -> Tensor:
+    def cast(self, x: Tensor, dtype: DTypeLike) -> Tensor:
         return self.add("Cast", x, to=element_type(dtype))
 
-    def take_columns(self, x: Tensor, positions: Any) -> Tensor:
+    def take_columns(self, x: Tensor, positions: ArrayLike) -> Tensor:
         return self.add("Gather", x, np.asarray(positions, dtype=np.int64), axis=1)
 
     def concatenate(self, parts: list[Tensor]) -> Tensor:
@@ -113,6 +114,8 @@ class Graph:
         return name
 
 
-def describe(name: str, dtype: Any, shape: tuple[int, ...]) -> onnx.ValueInfoProto:
+def describe(
+    name: str, dtype: DTypeLike, shape: tuple[int, ...]
+) -> onnx.ValueInfoProto:
     """Declare an input or output of this shape, but with any number of rows."""
     return helper.make_tensor_value_info(name, element_type(dtype), ["n", *shape[1:]])

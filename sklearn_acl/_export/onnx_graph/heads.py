@@ -5,6 +5,7 @@ from functools import singledispatch
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import VotingClassifier
@@ -14,6 +15,7 @@ from sklearn.svm import SVC, NuSVC
 from ..._table import take_rows
 from ..._translate import PiecewiseLinear, overridden
 from ..._translate.trees import is_tree_model
+from ..._typing import TableLike
 from .columns import Columns, refuse
 from .converted import convert
 from .maps import apply_map, logistic, scale_and_shift
@@ -24,7 +26,9 @@ from .trees import tree_scores
 _MIN_PROBABILITY = 1e-12
 
 
-def respond(classifier: Any, columns: Columns, X: Any, method: str) -> Columns:
+def respond(
+    classifier: BaseEstimator, columns: Columns, X: TableLike, method: str
+) -> Columns:
     """Export "predict_proba" or "decision_function" of a classifier or Pipeline.
 
     `X` holds sample rows of the `columns`, in the container that the classifier is
@@ -59,7 +63,9 @@ def _normalized(probabilities: Columns) -> Columns:
 
 
 @singledispatch
-def _export(head: Any, columns: Columns, X: Any, method: str) -> Columns:
+def _export(
+    head: BaseEstimator, columns: Columns, X: TableLike, method: str
+) -> Columns:
     if is_tree_model(head):
         return tree_scores(head, columns, X, method)
     return convert(head, columns, method)
@@ -67,7 +73,7 @@ def _export(head: Any, columns: Columns, X: Any, method: str) -> Columns:
 
 @_export.register(LinearDiscriminantAnalysis)
 def _lda(
-    head: LinearDiscriminantAnalysis, columns: Columns, X: Any, method: str
+    head: LinearDiscriminantAnalysis, columns: Columns, X: TableLike, method: str
 ) -> Columns:
     # With two classes, skl2onnx's probabilities are those of twice the score.
     scores = convert(head, columns, "decision_function")
@@ -75,7 +81,7 @@ def _lda(
 
 
 @_export.register(SVC | NuSVC)
-def _kernel_machine(head: SVC, columns: Columns, X: Any, method: str) -> Columns:
+def _kernel_machine(head: SVC, columns: Columns, X: TableLike, method: str) -> Columns:
     """Its "predict", here a class's position, need not follow its scores."""
     head = copy.copy(head)
     head.classes_ = np.arange(len(head.classes_))
@@ -84,7 +90,7 @@ def _kernel_machine(head: SVC, columns: Columns, X: Any, method: str) -> Columns
 
 @_export.register(OneVsRestClassifier)
 def _one_vs_rest(
-    head: OneVsRestClassifier, columns: Columns, X: Any, method: str
+    head: OneVsRestClassifier, columns: Columns, X: TableLike, method: str
 ) -> Columns:
     members = [respond(member, columns, X, method) for member in head.estimators_]
     scores = Columns.side_by_side([each.select([len(each) - 1]) for each in members])
@@ -92,7 +98,9 @@ def _one_vs_rest(
 
 
 @_export.register(VotingClassifier)
-def _voting(head: VotingClassifier, columns: Columns, X: Any, method: str) -> Columns:
+def _voting(
+    head: VotingClassifier, columns: Columns, X: TableLike, method: str
+) -> Columns:
     if head.voting != "soft":
         refuse(head, 'only voting="soft" has probabilities')
     given = [1] * len(head.estimators) if head.weights is None else head.weights
@@ -114,7 +122,7 @@ def _average(members: list[Columns], weights: list[float]) -> Columns:
 
 @_export.register(CalibratedClassifierCV)
 def _calibrated(
-    head: CalibratedClassifierCV, columns: Columns, X: Any, method: str
+    head: CalibratedClassifierCV, columns: Columns, X: TableLike, method: str
 ) -> Columns:
     members = []
     for member in head.calibrated_classifiers_:
@@ -134,7 +142,9 @@ def _calibrated(
     return _average(members, [1] * len(members))
 
 
-def _with_temperature(scores: Columns, calibrator: Any, are_margins: bool) -> Columns:
+def _with_temperature(
+    scores: Columns, calibrator: BaseEstimator, are_margins: bool
+) -> Columns:
     graph, logits = scores.graph, scores.tensor()
     if not are_margins:
         logits = graph.add("Log", graph.add("Add", logits, _MIN_PROBABILITY))

@@ -9,6 +9,7 @@ from scipy import sparse
 from ..._labels import is_missing, is_number
 from ..._table import is_frame
 from ..._translate.circuit import same_level
+from ..._typing import TableLike
 from .columns import Column, Columns
 from .graph import Feeds, Graph
 
@@ -24,7 +25,7 @@ class Input(NamedTuple):
 class Inputs:
     """The sample rows, as the exported model takes them."""
 
-    def __init__(self, X: Any) -> None:
+    def __init__(self, X: TableLike) -> None:
         self._names = None
         if not is_frame(X):
             self._inputs = {"X": _read_matrix(X)}
@@ -57,7 +58,7 @@ class Inputs:
         return Columns(graph, items, self._names)
 
 
-def _read_matrix(X: Any) -> Input:
+def _read_matrix(X: TableLike) -> Input:
     if X.dtype != object:
         return Input(X.astype(_input_dtype(X.dtype), copy=False))
     is_numeric = [_holds_numbers(column) for column in X.T]
@@ -124,7 +125,7 @@ def _spell(
         if spelling not in present
     }
 
-    def spell(value: Any) -> str:
+    def spell(value: object) -> str:
         if not is_missing(value):
             return str(value)
         return next((s for s, kind in aliases.items() if same_level(kind, value)), "")

@@ -1,9 +1,8 @@
 """The numpy layers of `_translate`, as ONNX operators."""
 
-from typing import Any
-
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 
 from ..._exceptions import UnsupportedError
 from ..._translate import MIN_NORM, lower, numeric_columns
@@ -13,7 +12,7 @@ from .graph import Graph, Tensor
 from .maps import apply_map, scale_and_shift
 
 
-def apply_translation(step: Any, columns: Columns) -> Columns:
+def apply_translation(step: BaseEstimator, columns: Columns) -> Columns:
     """Export a step of numbers without missing values, by way of its layers."""
     graph, x = columns.graph, columns.numbers(step)
     try:

@@ -6,10 +6,10 @@ onnxruntime lacks many functions in that precision, so they are built from other
 
 from collections.abc import Callable
 from functools import singledispatch
-from typing import Any
 
 import numpy as np
 from numpy.polynomial import Chebyshev, chebyshev
+from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from ..._translate import maps
@@ -19,7 +19,9 @@ _SERIES_BELOW = 1e-5  # where two terms of a series beat the subtraction of 1
 _PROBIT_DEGREE = 32
 
 
-def scale_and_shift(graph: Graph, x: Tensor, factor: Any, shift: Any) -> Tensor:
+def scale_and_shift(
+    graph: Graph, x: Tensor, factor: ArrayLike, shift: ArrayLike
+) -> Tensor:
     return graph.add("Add", graph.add("Mul", x, factor), shift)
 
 
@@ -29,7 +31,7 @@ def logistic(graph: Graph, x: Tensor) -> Tensor:
     return graph.add("Div", 1.0, graph.add("Add", odds_against, 1.0))
 
 
-def _clip(graph: Graph, x: Tensor, low: Any, high: Any) -> Tensor:
+def _clip(graph: Graph, x: Tensor, low: ArrayLike, high: ArrayLike) -> Tensor:
     x = graph.add("Where", graph.add("Less", x, low), low, x)
     return graph.add("Where", graph.add("Greater", x, high), high, x)
 

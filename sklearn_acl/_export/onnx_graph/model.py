@@ -1,10 +1,8 @@
 """Give the graph its labels, and check the whole of it against the estimator."""
 
-from typing import Any
-
 import numpy as np
 from onnx import ModelProto
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.svm import SVC, NuSVC
 
 from ..._exceptions import UnsupportedError
@@ -12,6 +10,7 @@ from ..._memory import slices
 from ..._table import as_container, take_rows
 from ..._translate import steps_of
 from ..._translate.threshold import Threshold
+from ..._typing import TableLike
 from .columns import Columns, refuse
 from .graph import Graph, Tensor, describe, start_session
 from .heads import respond
@@ -22,7 +21,7 @@ _MAX_ROWS_PER_STEP = 500  # on which each converted step is checked by itself
 _CELLS_PER_ROW = 4096  # a guess at the widest tensor, such as one cell for each tree
 
 
-def export(estimator: Any, X: Any) -> ModelProto:
+def export(estimator: BaseEstimator, X: TableLike) -> ModelProto:
     X = as_container(X)
     if len(X.shape) != 2 or 0 in X.shape:
         raise ValueError(f"X must be a non-empty 2D table; got shape {X.shape}.")
@@ -57,7 +56,11 @@ def export(estimator: Any, X: Any) -> ModelProto:
 
 
 def _votes(
-    estimator: Any, columns: Columns, X: Any, scores: Columns, method: str
+    estimator: BaseEstimator,
+    columns: Columns,
+    X: TableLike,
+    scores: Columns,
+    method: str,
 ) -> Tensor:
     """Return a tensor of shape (n_rows, n_classes), whose argmax is predicted."""
     graph, threshold = columns.graph, Threshold.of(estimator)
@@ -87,7 +90,7 @@ def _last_score_of_first_class(threshold: Threshold) -> float:
     return low
 
 
-def _as_labels(classes: Any) -> np.ndarray:
+def _as_labels(classes: np.ndarray) -> np.ndarray:
     """Return labels in the nearest type that ONNX has; dates become strings."""
     classes = np.asarray(classes)
     if classes.dtype.kind in "biuf":
@@ -96,7 +99,11 @@ def _as_labels(classes: Any) -> np.ndarray:
 
 
 def _verify(
-    model: ModelProto, estimator: Any, method: str, X: Any, inputs: Inputs
+    model: ModelProto,
+    estimator: BaseEstimator,
+    method: str,
+    X: TableLike,
+    inputs: Inputs,
 ) -> None:
     """Compare the outputs (labels, scores, votes) with the estimator on every row."""
     session = start_session(model)

@@ -5,6 +5,7 @@ from functools import singledispatch
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.feature_selection import SelectorMixin
@@ -30,14 +31,14 @@ from .converted import convert
 from .layers import apply_translation
 
 
-def transform(transformer: Any, columns: Columns) -> Columns:
+def transform(transformer: BaseEstimator, columns: Columns) -> Columns:
     """Export a fitted transformer, or a Pipeline of them."""
     for step in checked_steps(transformer):
         columns = _export(step, columns)
     return columns
 
 
-def checked_steps(estimator: Any) -> list[Any]:
+def checked_steps(estimator: BaseEstimator) -> list[Any]:
     """List the plain steps, refusing any that changes what its base class computes."""
     for step in steps_of(estimator, wrappers=True):
         if reasons := doubts(step):
@@ -46,7 +47,7 @@ def checked_steps(estimator: Any) -> list[Any]:
 
 
 @singledispatch
-def _export(step: Any, columns: Columns) -> Columns:
+def _export(step: BaseEstimator, columns: Columns) -> Columns:
     return convert(step, columns, "transform")
 
 
@@ -98,7 +99,7 @@ def _max_abs_scaler(scaler: MaxAbsScaler, columns: Columns) -> Columns:
 
 
 @_export.register(PowerTransformer | QuantileTransformer)
-def _cell_by_cell(step: Any, columns: Columns) -> Columns:
+def _cell_by_cell(step: BaseEstimator, columns: Columns) -> Columns:
     """Export a step that maps each cell by itself, and leaves a missing one missing."""
     graph, x, width = columns.graph, columns.numbers(step), len(columns)
     is_missing = graph.add("IsNaN", x)
@@ -108,7 +109,7 @@ def _cell_by_cell(step: Any, columns: Columns) -> Columns:
 
 
 @_export.register(ColumnTransformer | FeatureUnion)
-def _side_by_side(step: Any, columns: Columns) -> Columns:
+def _side_by_side(step: BaseEstimator, columns: Columns) -> Columns:
     graph, parts = columns.graph, []
     for branch in branches_of(step, columns.names, len(columns)):
         part = transform(branch.transformer, columns.select(branch.positions))

@@ -4,16 +4,16 @@ ONNX's tree operators give float32 sums, and skl2onnx rounds thresholds to float
 which misroutes a column of timestamps. So all trees descend a level at a time instead.
 """
 
-from typing import Any
-
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from ..._exceptions import UnsupportedError
 from ..._table import Table, to_dense
 from ..._translate.trees import read_ensemble
 from ..._translate.trees.ensemble import CATEGORY_BITS, Ensemble, Nodes
+from ..._typing import TableLike
 from .categorical import level_codes
 from .columns import Columns, refuse
 from .graph import Graph, Tensor
@@ -23,7 +23,9 @@ from .maps import logistic
 _FLOAT32_ERROR, _FLOAT64_ERROR = 3e-7, 1e-13
 
 
-def tree_scores(head: Any, columns: Columns, X: Any, method: str) -> Columns:
+def tree_scores(
+    head: BaseEstimator, columns: Columns, X: TableLike, method: str
+) -> Columns:
     """Export "predict_proba" or "decision_function" of a tree model that is given X."""
     graph, n_classes = columns.graph, len(head.classes_)
     try:
@@ -51,7 +53,7 @@ def tree_scores(head: Any, columns: Columns, X: Any, method: str) -> Columns:
     return Columns.of(graph, scores, n_classes)
 
 
-def _side_of_ties(head: Any) -> int:
+def _side_of_ties(head: BaseEstimator) -> int:
     """Return 1 if training rows lie on thresholds and go left, -1 if right, else 0.
 
     Those rows, and all that share their values, must keep to that side when an earlier
@@ -62,7 +64,9 @@ def _side_of_ties(head: Any) -> int:
     return -1 if hasattr(head, "get_booster") else 0
 
 
-def _rounding(ensemble: Ensemble, columns: Columns, x: Tensor, X: Any) -> np.ndarray:
+def _rounding(
+    ensemble: Ensemble, columns: Columns, x: Tensor, X: TableLike
+) -> np.ndarray:
     """Estimate how far rounding can move a value on each node's threshold.
 
     `x` holds the exported features, and `X` what the real steps made of the sample.
@@ -87,7 +91,9 @@ def _rounding(ensemble: Ensemble, columns: Columns, x: Tensor, X: Any) -> np.nda
     return rounding
 
 
-def _features(head: Any, ensemble: Ensemble, columns: Columns, X: Any) -> Tensor:
+def _features(
+    head: BaseEstimator, ensemble: Ensemble, columns: Columns, X: TableLike
+) -> Tensor:
     """Return what the trees read, of shape (n_rows, n_features + 1); NaN if missing."""
     graph, categories, parts = columns.graph, ensemble.categories(X), []
     for position in ensemble.columns:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +12,7 @@ from ..._table import take_rows
 from ..._threat.columns import describe
 from ..._translate import Columns, Network, lower_front, steps_of
 from ..._translate.trees import read_ensemble
+from ..._typing import TableLike
 from ..task import AttackTask
 
 
@@ -55,28 +55,28 @@ class Front:
         if not self.unproven and self.differs(sample, self.sums(sample)).any():
             self.unproven.append("its probabilities are not those of its trees")
 
-    def features(self, X: Any) -> np.ndarray:
+    def features(self, X: TableLike) -> np.ndarray:
         """Return what the trees read of raw rows, (n_rows, n_features)."""
         return self.ensemble.encode(self._transform(X))
 
-    def sums(self, X: Any) -> np.ndarray:
+    def sums(self, X: TableLike) -> np.ndarray:
         """Return what the trees add up to on raw rows, (n_rows, n_classes)."""
         return self.ensemble.sums(self.features(X))
 
-    def differs(self, X: Any, sums: np.ndarray) -> np.ndarray:
+    def differs(self, X: TableLike, sums: np.ndarray) -> np.ndarray:
         """Mark the rows on which the estimator contradicts these sums."""
         ensemble = self.ensemble
         theirs = self._task.estimator.predict_proba(take_rows(X))
         error = np.abs(ensemble.probabilities(sums) - theirs).max(axis=1)
         return ~(error <= 1e-6 + ensemble.scale * ensemble.rounding)
 
-    def _transform(self, X: Any) -> Any:
+    def _transform(self, X: TableLike) -> TableLike:
         X = take_rows(X)  # a step may work in place
         for step in self._steps:
             X = step.transform(X)
         return X
 
-    def _follow(self, columns: Columns, transformed: Any) -> None:
+    def _follow(self, columns: Columns, transformed: TableLike) -> None:
         adversary, ensemble = self._task.adversary, self.ensemble
         owner = self._owners()
         nodes, coded = ensemble.nodes, list(ensemble.categories(transformed))

@@ -1,9 +1,9 @@
 """From the trees' sums to the estimator's classes and scores, rounding included."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from ..._translate.threshold import Threshold
 from ..._translate.trees import Ensemble
@@ -14,7 +14,7 @@ _WIDEST_MARGIN = 1e9
 class Rule:
     """The leads at which a rival class may take over a row, and at which it must."""
 
-    def __init__(self, estimator: Any, ensemble: Ensemble) -> None:
+    def __init__(self, estimator: BaseEstimator, ensemble: Ensemble) -> None:
         self._ensemble = ensemble
         low = high = 0.0
         if (threshold := Threshold.of(estimator)) is not None:

@@ -1,7 +1,7 @@
 """Bounds on a classifier's logits, with or without a unit-length embedding."""
 
 from dataclasses import replace
-from typing import Any, cast
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -32,7 +32,7 @@ class LogitBounds:
     def __init__(self, network: LocalNetwork, region: Region) -> None:
         self._sphere = None
         if _ends_in_unit_embedding(network):
-            head: Any = network.layers[-1]
+            head = cast(Affine, network.layers[-1])
             self._weight, self._bias = dense(head.weight), head.bias
             self._relaxation = Relaxation(
                 replace(network, layers=network.layers[:-2]), region

@@ -10,6 +10,7 @@ from scipy.special import expit, softmax
 
 from ..._memory import slices
 from ..._table import Table, to_dense
+from ..._typing import TableLike
 
 CATEGORY_BITS = 32
 _CELLS_PER_PART = 2**18
@@ -86,7 +87,7 @@ class Ensemble:
     markers_in_categories: bool = True
     unproven: tuple[str, ...] = ()
 
-    def encode(self, X: Any) -> np.ndarray:
+    def encode(self, X: TableLike) -> np.ndarray:
         """Return the features of the classifier's input, (n_rows, n_features)."""
         table = Table(X)
         cells = to_dense(table.cells[:, self.columns])

@@ -10,12 +10,14 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 from ..._exceptions import UnsupportedError
 from ..._labels import is_missing
+from ..._typing import TableLike
 from ..dispatch import call_quietly, overridden
 from .ensemble import CATEGORY_BITS, Ensemble, Nodes
 
@@ -32,11 +34,11 @@ _LIGHTGBM_ZERO = float(np.float32(1e-35))
 _PREDICTING = ("predict", "decision", "preprocess", "iteration", "get_booster")
 
 
-def is_tree_model(head: Any) -> bool:
+def is_tree_model(head: BaseEstimator) -> bool:
     return _known_class(head) is not None
 
 
-def read_ensemble(head: Any, is_sparse: bool = False) -> Ensemble:
+def read_ensemble(head: BaseEstimator, is_sparse: bool = False) -> Ensemble:
     """Read a fitted classifier, whose input will be sparse or not."""
     name = type(head).__name__
     if (known := _known_class(head)) is None:
@@ -57,7 +59,7 @@ def read_ensemble(head: Any, is_sparse: bool = False) -> Ensemble:
     return _unproven(ensemble, *_overrides(head, known))
 
 
-def thresholds(head: Any) -> np.ndarray:
+def thresholds(head: BaseEstimator) -> np.ndarray:
     """Return the thresholds of trees on one number, between which they are constant."""
     ensemble = read_ensemble(head)
     nodes, reasons = ensemble.nodes, list(ensemble.unproven)
@@ -76,12 +78,12 @@ def _key(kind: type) -> str:
     return f"{kind.__module__.partition('.')[0]}.{kind.__name__}"
 
 
-def _known_class(head: Any) -> type | None:
+def _known_class(head: BaseEstimator) -> type | None:
     """Go by name, since XGBoost and LightGBM need not be installed."""
     return next((kind for kind in type(head).__mro__ if _key(kind) in _READERS), None)
 
 
-def _overrides(head: Any, known: type) -> list[str]:
+def _overrides(head: BaseEstimator, known: type) -> list[str]:
     methods = [name for name in dir(known) if any(w in name for w in _PREDICTING)]
     # scikit-learn gives every subclass its own set_predict_request and the like.
     methods = [name for name in methods if not name.endswith("_request")]
@@ -95,14 +97,14 @@ def _unproven(ensemble: Ensemble, *reasons: str) -> Ensemble:
     return replace(ensemble, unproven=(*ensemble.unproven, *dict.fromkeys(reasons)))
 
 
-def _unreadable(head: Any, reason: str) -> UnsupportedError:
+def _unreadable(head: BaseEstimator, reason: str) -> UnsupportedError:
     return UnsupportedError(
         f"Cannot read the trees of {type(head).__name__}: {reason}.",
         "Pass attack=QueryAttack(), which only calls the model.",
     )
 
 
-def _tree(head: Any, treelite: ModuleType) -> Ensemble:
+def _tree(head: BaseEstimator, treelite: ModuleType) -> Ensemble:
     forest = RandomForestClassifier(n_estimators=1)
     forest.estimators_ = [head]
     for name in ("n_features_in_", "n_outputs_", "n_classes_"):
@@ -110,7 +112,7 @@ def _tree(head: Any, treelite: ModuleType) -> Ensemble:
     return _convert(head, treelite.sklearn.import_model(forest), np.float32)
 
 
-def _forest(head: Any, treelite: ModuleType) -> Ensemble:
+def _forest(head: BaseEstimator, treelite: ModuleType) -> Ensemble:
     forest = copy.copy(head)
     forest.n_estimators = len(head.estimators_)
     ensemble = _convert(head, treelite.sklearn.import_model(forest), np.float32)
@@ -118,7 +120,7 @@ def _forest(head: Any, treelite: ModuleType) -> Ensemble:
     return _unproven(ensemble, *next(filter(None, changed), []))
 
 
-def _gradient_boosting(head: Any, treelite: ModuleType) -> Ensemble:
+def _gradient_boosting(head: BaseEstimator, treelite: ModuleType) -> Ensemble:
     trees = copy.copy(head)
     trees.init_ = "zero"
     trees.n_estimators = len(head.estimators_)  # fewer, if it stopped early
@@ -134,7 +136,7 @@ def _gradient_boosting(head: Any, treelite: ModuleType) -> Ensemble:
     return replace(ensemble, base=_by_class((whole - part).ravel()))
 
 
-def _hist_gradient_boosting(head: Any, treelite: ModuleType) -> Ensemble:
+def _hist_gradient_boosting(head: BaseEstimator, treelite: ModuleType) -> Ensemble:
     # treelite cannot undo the model's own coding of strings, so it reads the trees
     # behind that coding, which puts the categorical columns first.
     trees, coding = copy.copy(head), head._preprocessor
@@ -152,7 +154,7 @@ def _hist_gradient_boosting(head: Any, treelite: ModuleType) -> Ensemble:
     )
 
 
-def _xgboost(head: Any, treelite: ModuleType) -> Ensemble:
+def _xgboost(head: BaseEstimator, treelite: ModuleType) -> Ensemble:
     if head.booster == "gblinear":
         raise _unreadable(head, "its booster is linear")
     booster = head.get_booster()
@@ -164,7 +166,7 @@ def _xgboost(head: Any, treelite: ModuleType) -> Ensemble:
     names = trees.get("gbtree", trees)["model"].pop("cats", {}).get("enc", [])
     model = treelite.frontend.from_xgboost_json(json.dumps(saved))
 
-    def levels(X: Any, column: int) -> list[Any]:
+    def levels(X: TableLike, column: int) -> list[Any]:
         known = _xgboost_categories(names[column]) if names else []
         if not hasattr(X, "iloc"):
             return known
@@ -188,7 +190,7 @@ def _xgboost_categories(saved: dict[str, list[int]]) -> list[Any]:
     return [text[a:b].decode(errors="replace") for a, b in pairwise(saved["offsets"])]
 
 
-def _lightgbm(head: Any, treelite: ModuleType) -> Ensemble:
+def _lightgbm(head: BaseEstimator, treelite: ModuleType) -> Ensemble:
     booster = head.booster_
     saved = booster.model_to_string()  # up to the best iteration, as `predict` goes
     if "\nis_linear=1" in saved:
@@ -221,12 +223,14 @@ def _with_missing_as_nan(saved: str) -> str:
     return re.sub(r"\ndecision_type=.*", recode, saved)
 
 
-def _categorical_columns(X: Any) -> list[int]:
+def _categorical_columns(X: TableLike) -> list[int]:
     dtypes = enumerate(getattr(X, "dtypes", ()))
     return [j for j, kind in dtypes if str(kind).lower().startswith(("categ", "enum"))]
 
 
-def _convert(head: Any, model: Any, input_dtype: type[np.floating]) -> Ensemble:
+def _convert(
+    head: BaseEstimator, model: Any, input_dtype: type[np.floating]
+) -> Ensemble:
     """Flatten the treelite model of a classifier."""
     header = model.get_header_accessor().get_field
     base = _by_class(header("base_scores")[: header("num_class")[0]])
