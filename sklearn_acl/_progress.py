@@ -17,7 +17,7 @@ class Progress:
     def advance(self, amount: float = 1, note: str = "") -> None:
         if self._bar is not None:
             self._bar.set_postfix_str(note, refresh=False)
-            # Fractions can add up to a hair over the total, which tqdm warns of.
+            # Fractions can add up to slightly over the total, which tqdm warns of.
             self._bar.update(min(amount, self._bar.total - self._bar.n))
 
 

@@ -388,7 +388,6 @@ def _column_values(X: TableLike, column: int) -> tuple[np.ndarray, bool]:
         and values.dtype.kind == "f"
         and (abs(values) >= EXACT_INTEGERS).any()
     ):
-        values = np.fromiter(
-            series.to_list(), object
-        )  # missing values made them floats
+        # Missing values made them floats.
+        values = np.fromiter(series.to_list(), object)
     return values, is_declared

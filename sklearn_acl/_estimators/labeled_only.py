@@ -113,8 +113,8 @@ def labeled_part(
         return X, labels, sample_weight
     if not labeled.any():
         raise ValueError(
-            f"No row has a label: y holds only gaps or unlabeled={unlabeled!r}. In a "
-            "search, use cv=LabeledKFold()."
+            "No row has a label: y holds only missing values or "
+            f"unlabeled={unlabeled!r}. In a search, use cv=LabeledKFold()."
         )
     weights = None if sample_weight is None else np.asarray(sample_weight)[labeled]
     return take_rows(X, np.flatnonzero(labeled)), labels, weights

@@ -11,35 +11,35 @@ from .._models.linear import LinearModel
 from .._models.network import NetworkModel
 from .._progress import Progress
 from .edits import Edits
-from .judge import Judge
+from .oracle import Oracle
 from .outcomes import check_unrefuted
 
 # Relative errors: of a closed form, of a shortened edit, and of a searched cost.
 _EXACT_TOLERANCE, _SHRINK_TOLERANCE, _SEARCH_TOLERANCE = 1e-7, 1e-4, 1e-3
 _LEAST_MOVE = 1e-14  # of a budget; less is what rounding left over in a closed form
-# How far each further attack undercuts the best cost so far, as a share of the way to
+# How far below the best cost so far each further attack goes, as a share of the way to
 # the largest budget that failed. After a gradient attack, shortening the edit lands
 # near the answer. Other attacks leave less to shorten, so they start by bisecting.
-_GRADIENT_UNDERCUTS = (0, 0, 0)
-_OTHER_UNDERCUTS = (0.3, 0.3, 0.3, 0, 0, 0, 0)
+_GRADIENT_REDUCTIONS = (0, 0, 0)
+_OTHER_REDUCTIONS = (0.3, 0.3, 0.3, 0, 0, 0, 0)
 _LEAST_GAIN = 0.02
 _RELAXED_SHARE = 0.95  # of the cost, at which a network's proof is tried first
 # Each proof that fails is tried again at this share of where it is expected to hold.
-_RETREATS = (0.93, 0.7, 0.5)
-_BLIND_SHARE = 0.6  # that expectation, where a proof gives no scores to go by
+_BACKOFF_FACTORS = (0.93, 0.7, 0.5)
+_FALLBACK_SHARE = 0.6  # that expectation, where a proof gives no scores to go by
 
 
 class CostSearch:
     """Attacks and proofs on the attacker's rows, each at a budget of its own."""
 
     def __init__(
-        self, model: Model, attack: Attack, judge: Judge, bar: Progress
+        self, model: Model, attack: Attack, oracle: Oracle, bar: Progress
     ) -> None:
         if isinstance(attack, TreeAttack):  # only the class matters, not the score
             attack = replace(attack, max_score_leaves=0)
         self._model, self._attack, self._bar = model, replace(attack, verbose=0), bar
         self._epsilon = model.task.adversary.epsilon
-        self._judge, self._edits = judge, Edits(model.task, judge)
+        self._oracle, self._edits = oracle, Edits(model.task, oracle)
         self._proven = np.zeros(model.task.table.n_rows)
         self._is_gradient = isinstance(attack, GradientAttack)
         self._has_closed_form = self._is_gradient and isinstance(model, LinearModel)
@@ -59,7 +59,7 @@ class CostSearch:
             rows = rows[np.abs(slack) > 100 * _EXACT_TOLERANCE]
             self._advance(0.5)
         else:
-            self._undercut(costly)
+            self._attack_below_cost(costly)
         edits.undo_needless_moves(rows)
         self._advance(0.1)
         return edits
@@ -75,14 +75,14 @@ class CostSearch:
         budgets = np.where(np.isinf(cost), self._epsilon, first * cost)
         check_unrefuted(np.flatnonzero(self._proven > cost))
         rows = np.flatnonzero((budgets > 0) & (self._proven == 0))
-        for retreat in _RETREATS:
+        for retreat in _BACKOFF_FACTORS:
             if not len(rows):
                 break
             proof = self._certify(self._at(rows, budgets[rows]), rows, budgets[rows])
             if proof is None:
                 break
             holds, scores = proof
-            rows, share = rows[~holds], np.array(_BLIND_SHARE)
+            rows, share = rows[~holds], np.array(_FALLBACK_SHARE)
             if scores is not None:
                 share = self._provable_share(rows, budgets[rows], scores[~holds])
             budgets[rows] *= retreat * share
@@ -111,14 +111,14 @@ class CostSearch:
         edits, labels = self._edits, self._model.task.labels[rows]
         lead = np.abs(edits.clean_margin[rows]).clip(min=1e-9)
         a = budgets / edits.cost[rows].clip(max=2 * self._epsilon)
-        b = (self._judge.margins_of(scores, labels) / lead + 1 - a).clip(min=0)
+        b = (self._oracle.margins_of(scores, labels) / lead + 1 - a).clip(min=0)
         return (2 / (a + np.sqrt(a**2 + 4 * b))).clip(0.05, 1)
 
-    def _undercut(self, rows: np.ndarray) -> None:
+    def _attack_below_cost(self, rows: np.ndarray) -> None:
         """Shorten each edit, then attack again with less than it costs."""
         edits = self._edits
         failed = np.zeros(len(edits.cost))  # the largest budget that found nothing
-        undercuts = _GRADIENT_UNDERCUTS if self._is_gradient else _OTHER_UNDERCUTS
+        undercuts = _GRADIENT_REDUCTIONS if self._is_gradient else _OTHER_REDUCTIONS
         self._reduce(rows)
         for undercut in undercuts:
             failed[failed > edits.cost] = 0  # a search can miss

@@ -7,7 +7,7 @@ import numpy as np
 from .._memory import slices
 from .._models import AttackTask
 from .._threat import whole_steps
-from .judge import Judge, Verdict
+from .oracle import Oracle, Predictions
 
 # From rows and a size for each, in ε's units, to perturbations of about that size.
 Proposal = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -33,16 +33,16 @@ class Edits:
         The best rival's lead, with the edit and without.
     """
 
-    def __init__(self, task: AttackTask, judge: Judge) -> None:
-        self._task, self._adversary, self._judge = task, task.adversary, judge
+    def __init__(self, task: AttackTask, oracle: Oracle) -> None:
+        self._task, self._adversary, self._oracle = task, task.adversary, oracle
         self.delta = np.zeros((task.table.n_rows, len(task.adversary.unit)))
-        is_wrong, self.clean_margin = judge.ask(task.table.X, task.labels)
+        is_wrong, self.clean_margin = oracle.query(task.table.X, task.labels)
         self.margin = self.clean_margin.copy()
         self.cost = np.where(is_wrong, 0, np.inf)
 
     def offer(self, rows: np.ndarray, delta: np.ndarray) -> np.ndarray:
         """Keep those of an attack's results that evade, and return their mask."""
-        evades, margin = self._ask(rows, delta)
+        evades, margin = self._query(rows, delta)
         self._keep(rows[evades], delta[evades], margin[evades])
         return evades
 
@@ -60,7 +60,7 @@ class Edits:
             at = np.flatnonzero(high - low > tolerance * high)
             if not len(at):
                 break
-            guess = _secant(before[:, at], latest[:, at], 2 * self._judge.precision)
+            guess = _secant(before[:, at], latest[:, at], 2 * self._oracle.precision)
             width, step = (high - low)[at], tolerance * high[at] / 3
             is_usable = (low[at] - step <= guess) & (guess <= high[at] + step)
             is_usable &= width < widths[-3][at] / 2
@@ -177,30 +177,32 @@ class Edits:
             left[at[evades], move[evades]] = margin[evades]
         return left
 
-    def _keep_if_evading(self, rows: np.ndarray, delta: np.ndarray) -> Verdict:
+    def _keep_if_evading(self, rows: np.ndarray, delta: np.ndarray) -> Predictions:
         evades, margin = self._try(rows, delta)
         self._keep(rows[evades], delta[evades], margin[evades])
         return evades, margin
 
     def _try(
         self, rows: np.ndarray, delta: np.ndarray, only_if_wrong: bool = False
-    ) -> Verdict:
-        """Judge parts of legal edits. Only a formula or a constraint forbids one."""
+    ) -> Predictions:
+        """Evaluate parts of legal edits. Only a formula or a constraint forbids one."""
         evades, margin = np.zeros(len(rows), dtype=bool), np.full(len(rows), np.nan)
         legal: np.ndarray | slice = slice(None)
         if self._adversary.relations:
             legal = self._adversary.is_legal(rows, delta)
         if len(asked := rows[legal]):
-            evades[legal], margin[legal] = self._ask(asked, delta[legal], only_if_wrong)
+            evades[legal], margin[legal] = self._query(
+                asked, delta[legal], only_if_wrong
+            )
         # An edit that evades by a rounding error may not do so when it is tried again.
-        needed = np.minimum(self._judge.precision, np.abs(self.margin[rows]))
+        needed = np.minimum(self._oracle.precision, np.abs(self.margin[rows]))
         return evades & (np.abs(margin) >= needed), margin
 
-    def _ask(
+    def _query(
         self, rows: np.ndarray, delta: np.ndarray, only_if_wrong: bool = False
-    ) -> Verdict:
+    ) -> Predictions:
         X = self._adversary.apply(rows, delta)
-        return self._judge.ask(X, self._task.labels[rows], only_if_wrong)
+        return self._oracle.query(X, self._task.labels[rows], only_if_wrong)
 
     def _keep(self, rows: np.ndarray, delta: np.ndarray, margin: np.ndarray) -> None:
         if not len(rows):

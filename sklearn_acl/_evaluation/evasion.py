@@ -1,4 +1,4 @@
-"""What it costs an attacker to evade each row, and which columns give way."""
+"""What it costs an attacker to evade each row, and which columns the edits use."""
 
 import re
 import warnings
@@ -18,7 +18,7 @@ from .._typing import TableLike
 from .._validation import check_number, check_verbose
 from .._warnings import caught_warnings
 from .cost_search import CostSearch
-from .judge import Judge
+from .oracle import Oracle
 from .setup import make_model
 
 
@@ -105,7 +105,7 @@ def evasion_cost(
     model = make_model(estimator, X, y, max_epsilon, threat)
     task, table = model.task, model.task.table
     attack = attack or model.default_attack()
-    judge = Judge(model)
+    oracle = Oracle(model)
     cost, certified = np.full(table.n_rows, np.inf), np.zeros(table.n_rows)
     shares = np.zeros(table.n_columns)
 
@@ -116,7 +116,7 @@ def evasion_cost(
             is_attacked = task.attacked[rows]
             bar.advance(len(rows) - is_attacked.sum())
             if len(own := rows[is_attacked]):
-                search = CostSearch(model.bind(task.take(own)), attack, judge, bar)
+                search = CostSearch(model.bind(task.take(own)), attack, oracle, bar)
                 edits = search.find_edits()
                 cost[own], delta[is_attacked] = edits.cost, edits.delta
                 certified[own] = search.prove()

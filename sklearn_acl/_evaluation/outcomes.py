@@ -43,7 +43,7 @@ class Outcome(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Truth:
+class GroundTruth:
     """The labels that outcomes are scored against, and the operating point."""
 
     classes: list[Any]

@@ -17,13 +17,13 @@ from .._typing import TableLike
 from .._warnings import caught_warnings
 from .intervals import effective_rows
 from .layout import Page, Row, as_document, as_html, as_text
-from .outcomes import METRICS, Truth
+from .outcomes import METRICS, GroundTruth
 from .sweep import Sweep, check_epsilons, sweep
 from .text import printable
 
 _KINDS = ("clean", "attacked", "certified")
 _LONGEST_FIELD = 80
-_LOPSIDED_SHARE = 0.25  # of the rarer class, at or below which accuracy misleads
+_IMBALANCED_SHARE = 0.25  # of the rarer class, at or below which accuracy misleads
 
 
 class RobustnessReport:
@@ -237,7 +237,7 @@ def _outline(threat: ThreatModel) -> str:
     return f"ThreatModel({', '.join(shown)})"
 
 
-def _titles(truth: Truth) -> dict[str, str]:
+def _titles(truth: GroundTruth) -> dict[str, str]:
     about = f" for class {truth.classes[truth.positive]!r}"
     return {
         metric: truth.title(metric) + about * (metric not in ("accuracy", "roc_auc"))
@@ -256,24 +256,24 @@ def _rows(sweeps: dict[str, Sweep], epsilons: list[float]) -> list[Row]:
     ]
 
 
-def _rare_class(truth: Truth) -> tuple[int, float] | None:
-    """Return the rarer of two lopsided classes, and its share of rows or of weight."""
+def _rare_class(truth: GroundTruth) -> tuple[int, float] | None:
+    """Return the rarer of two imbalanced classes, and its share of rows or weight."""
     if len(truth.classes) != 2:
         return None
     for weights in (None, truth.weights):
         for position in (0, 1):
             share = float(np.average(truth.labels == position, weights=weights))
-            if 0 < share <= _LOPSIDED_SHARE:
+            if 0 < share <= _IMBALANCED_SHARE:
                 return position, share
     return None
 
 
-def _first_metrics(truth: Truth) -> tuple[str, ...]:
+def _first_metrics(truth: GroundTruth) -> tuple[str, ...]:
     first = () if truth.max_fpr is None else ("recall_at_fpr", "average_precision")
     return (*first, "recall", "false_positive_rate") if _rare_class(truth) else first
 
 
-def _advice(truth: Truth) -> str:
+def _advice(truth: GroundTruth) -> str:
     if (rare := _rare_class(truth)) is None:
         return ""
     position, share = rare
@@ -289,7 +289,7 @@ def _advice(truth: Truth) -> str:
     return " ".join([opening, *advice]) if advice else ""
 
 
-def _notes(sweeps: dict[str, Sweep], truth: Truth) -> list[str]:
+def _notes(sweeps: dict[str, Sweep], truth: GroundTruth) -> list[str]:
     notes = [
         "Attacked is the worst that a search found; certified is proven. The true "
         "worst case lies between them. Brackets hold 95% confidence intervals."

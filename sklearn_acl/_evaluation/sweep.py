@@ -16,7 +16,7 @@ from .._threat import Adversary, ThreatModel
 from .._translate import steps_of
 from .._typing import TableLike
 from .._validation import check_number
-from .outcomes import Outcome, Truth, check_proof, worse_scores
+from .outcomes import GroundTruth, Outcome, check_proof, worse_scores
 from .setup import make_model, scored_rows
 
 # Two searches always differ on a few rows; beyond this share the first one is at fault.
@@ -31,7 +31,7 @@ class Sweep:
     `cautions` says where the figures could mislead. The caller warns of them.
     """
 
-    truth: Truth
+    truth: GroundTruth
     attack: Attack
     clean: Outcome
     attacked: dict[float, Outcome] = field(default_factory=dict)
@@ -72,7 +72,7 @@ def sweep(
         Adversary(threat, task.table, smallest).warn_if_too_coarse()
     positive = _positive_class(whole, classes, pos_label)
     worst = _clean_outcome(whole, with_scores)
-    truth = Truth(classes, task.labels, weights, positive, max_fpr, worst.scores)
+    truth = GroundTruth(classes, task.labels, weights, positive, max_fpr, worst.scores)
     result = Sweep(truth, attack or whole.default_attack(), worst)
     for epsilon in epsilons:
         scaled = task.with_budgets(epsilon / epsilons[-1]) if epsilon else task.frozen()
@@ -84,7 +84,7 @@ def sweep(
         except UnsupportedError as refusal:
             proven, result.why_uncertified = Outcome(), refusal.problem.rstrip(".")
         if epsilon and isinstance(result.attack, GradientAttack):
-            worst = _second_opinion(result, worst, proven, model, epsilon)
+            worst = _attack_by_queries(result, worst, proven, model, epsilon)
         result.attacked[epsilon] = worst
         result.certified[epsilon] = check_proof(task.labels, proven, worst)
     _note_if_one_class(result)
@@ -161,7 +161,7 @@ def _attack_once(
     return model.task.is_correct(predicted), next(iter(scores), None)
 
 
-def _second_opinion(
+def _attack_by_queries(
     result: Sweep, worst: Outcome, proven: Outcome, model: Model, epsilon: float
 ) -> Outcome:
     """Search without gradients among the rows that are neither broken nor proven."""

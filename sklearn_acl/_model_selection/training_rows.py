@@ -28,18 +28,18 @@ def find_training_rows(
     """
     first = steps_of(estimator)[0]
     scalers, encoder = _leading_encoder(estimator)
-    keeper = first if isinstance(first, TrainingRecorder) else encoder
-    if keeper is None:
+    holder = first if isinstance(first, TrainingRecorder) else encoder
+    if holder is None:
         blocker = next(step for step in steps_of(estimator) if step not in scalers)
         raise ValueError(
             "The gap scorer cannot recover the raw training rows behind "
             f"{type(blocker).__name__}. {_USE_RECORDER}"
         )
-    _check_wrappers(keeper, estimator)
-    rows = keeper.reference_rows_
+    _check_wrappers(holder, estimator)
+    rows = holder.reference_rows_
     if rows is None:
         raise ValueError(
-            f"The {type(keeper).__name__} holds no training rows: it saw no labels, "
+            f"The {type(holder).__name__} holds no training rows: it saw no labels, "
             "has max_reference_rows=0, or went through forget_training_rows. "
             f"{_USE_RECORDER}"
         )
@@ -50,20 +50,20 @@ def find_training_rows(
             stacklevel=3,
         )
     if weighted:
-        rows = rows._replace(weights=_with_sample_weight(keeper, rows.weights))
-    if keeper is encoder and scalers:
+        rows = rows._replace(weights=_with_sample_weight(holder, rows.weights))
+    if holder is encoder and scalers:
         rows = rows._replace(X=_unscale(rows.X, scalers, like))
     return rows
 
 
 def _with_sample_weight(
-    keeper: AdversarialContrastiveEncoder | TrainingRecorder,
+    holder: AdversarialContrastiveEncoder | TrainingRecorder,
     sampling: np.ndarray | None,
 ) -> np.ndarray | None:
-    weights = keeper.reference_sample_weight_
+    weights = holder.reference_sample_weight_
     if weights is None:
         warnings.warn(
-            f"The test rows are weighted, but the {type(keeper).__name__} was fitted "
+            f"The test rows are weighted, but the {type(holder).__name__} was fitted "
             "without sample_weight, so the two AUCs of the gap may not be comparable. "
             "Pass the weights to that step too.",
             stacklevel=4,
@@ -128,14 +128,14 @@ def _leading_encoder(
     return scalers, None
 
 
-def _check_wrappers(keeper: BaseEstimator, estimator: BaseEstimator) -> None:
+def _check_wrappers(holder: BaseEstimator, estimator: BaseEstimator) -> None:
     """Some wrappers fit their estimator on other rows, or on labels that they guess."""
     for wrapper in steps_of(estimator, wrappers=True):
         if isinstance(
             wrapper, FrozenEstimator | SelfTrainingClassifier
-        ) and keeper in steps_of(wrapper):
+        ) and holder in steps_of(wrapper):
             raise ValueError(
-                f"The {type(keeper).__name__} is inside a {type(wrapper).__name__}, "
+                f"The {type(holder).__name__} is inside a {type(wrapper).__name__}, "
                 f"so it does not hold this fold's rows and labels. {_USE_RECORDER}"
             )
 

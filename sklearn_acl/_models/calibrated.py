@@ -22,9 +22,9 @@ from .._solvers import Best, Goal
 from .._translate import (
     Columns,
     classifier_logits,
-    doubts_about_wrappers,
     overridden,
     steps_of,
+    why_wrappers_untrusted,
 )
 from .._translate.threshold import Threshold
 from .base import Model, Proof
@@ -196,7 +196,7 @@ class CalibratedModel(Model):
         )
 
     def _check_known(self) -> None:
-        reasons = doubts_about_wrappers(self.estimator)
+        reasons = why_wrappers_untrusted(self.estimator)
         if overridden(self._head, CalibratedClassifierCV, "predict", "predict_proba"):
             reasons.append("it does not predict as CalibratedClassifierCV does")
         if reasons:

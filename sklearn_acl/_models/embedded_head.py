@@ -20,7 +20,7 @@ from .._solvers import TOLERANCE, Goal, LocalNetwork, check_network
 from .._solvers.embedding_search import embedding_search
 from .._solvers.relaxation import Relaxation
 from .._table import is_frame, take_rows, to_dense
-from .._translate import Columns, agree, doubts_about_wrappers, lower, steps_of
+from .._translate import Columns, agree, lower, steps_of, why_wrappers_untrusted
 from .._translate.layers import Affine
 from .._translate.threshold import Threshold
 from .._translate.trees import is_tree_model, thresholds
@@ -131,7 +131,7 @@ class EmbeddedHeadModel(Model):
     def _proven_cuts(self) -> np.ndarray:
         """Return the thresholds between which the head is proven to be constant."""
         *between, head = self.head.steps
-        reasons = [*self.network.unproven, *doubts_about_wrappers(self.estimator)]
+        reasons = [*self.network.unproven, *why_wrappers_untrusted(self.estimator)]
         if self.head.n_components > 1:
             reasons.append(
                 f"it reads {self.head.n_components} numbers, and such a head is "

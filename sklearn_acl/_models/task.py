@@ -79,7 +79,7 @@ class AttackTask:
         self.estimator = estimator
         self.labels, self.device = labels, device
         self._X, self.table = X, Table(X)
-        # The estimator words its own complaints about NaN, width and names best.
+        # The estimator gives the best errors about NaN, width and feature names.
         self.call_on_clean(estimator.predict)
         self.adversary = Adversary(threat, self.table, epsilon)
         classes = np.array(

@@ -34,8 +34,8 @@ _N_PROBES = 4096  # to which a linear head is fitted
 _NEAR_SPREAD, _FAR_SPREAD = 0.1, 2.0
 _N_NEIGHBOURS = 8  # that estimate the head's slope around an embedding
 _ROUNDS_PER_STEP = 3
-_CLOSE_CALL_SHARE = 0.2
-_CLOSE_CALL_RESTARTS = 4  # for each of n_restarts
+_NEAR_BOUNDARY_SHARE = 0.2
+_NEAR_BOUNDARY_RESTARTS = 4  # for each of n_restarts
 _N_BISECTIONS = 30
 _ABSENT_LOGIT = -1e3
 
@@ -65,8 +65,8 @@ def embedding_search(
         else:
             search.attack_linear_head(_NEAR_SPREAD)
             weight = search.attack_linear_head(_FAR_SPREAD)
-            search.follow_answers(weight)
-            search.retry_close_calls(weight)
+            search.follow_estimated_gradient(weight)
+            search.restart_near_boundary(weight)
         search.query()
     return search.best.delta
 
@@ -93,7 +93,7 @@ class _Search:
         """Find how far the one number can go each way, and the worst point between."""
         network, region = self.problem.network, self.problem.region
         sided = _followed_by(network, np.array([[0.0], [1.0]]), np.zeros(2))
-        # A head may change its answer in the last hair of the interval.
+        # A head may change its answer at the very end of the interval.
         thorough = (
             replace(self.attack, n_steps=3 * self.attack.n_steps)
             if region.is_box
@@ -123,7 +123,7 @@ class _Search:
             self._bisect(table, down, up)
 
     def attack_linear_head(self, spread: float) -> Tensor:
-        """Attack a linear imitation of the head, and return its weight."""
+        """Attack a linear surrogate of the head, and return its weight."""
         weight, bias = self._fit_linear_head(spread)
         problem = replace(
             self.problem, network=_followed_by(self.problem.network, weight, bias)
@@ -143,8 +143,8 @@ class _Search:
             self._offer(rows, found.delta)
         return torch.tensor(weight)
 
-    def follow_answers(self, weight: Tensor) -> None:
-        """Step the way that the head's answers slope, or else the linear head's do."""
+    def follow_estimated_gradient(self, weight: Tensor) -> None:
+        """Step along the head's estimated gradient, or else the linear surrogate's."""
         smoothed = self.problem.with_secants()
         for turn in range(_ROUNDS_PER_STEP * self.attack.n_steps):
             if not len(rows := self.rows()):
@@ -165,26 +165,26 @@ class _Search:
                 position = problem.region.step(position, gradient, size)
                 self._offer(rows, problem.region.snap(position))
 
-    def retry_close_calls(self, weight: Tensor) -> None:
-        """Search anew, several times over, on the rows that came nearest to falling."""
-        rows, n_copies = self.rows(), _CLOSE_CALL_RESTARTS * self.attack.n_restarts
+    def restart_near_boundary(self, weight: Tensor) -> None:
+        """Search anew, several times over, on the rows with the smallest margins."""
+        rows, n_copies = self.rows(), _NEAR_BOUNDARY_RESTARTS * self.attack.n_restarts
         rows = rows[self.best.value[rows] <= 0]
         if not (isinstance(self.problem.goal, Misclassify) and len(rows) and n_copies):
             return
-        count = math.ceil(_CLOSE_CALL_SHARE * len(rows))
+        count = math.ceil(_NEAR_BOUNDARY_SHARE * len(rows))
         rows = rows[self.best.value[rows].topk(count).indices]
         copies = _Search(
             self.problem.take(rows.repeat(n_copies)), self.head, self.attack
         )
         copies._offer(torch.arange(count), self.best.delta[rows])
-        copies.follow_answers(weight)
+        copies.follow_estimated_gradient(weight)
         copies.query()
         best = Best.none(self.best.delta[rows])
         best.offer_stacked(copies.best.delta, copies.best.value)
         self.best.offer(best.delta, best.value, rows)
 
     def query(self) -> None:
-        """Finish by random search, which finds the pockets that no slope leads to."""
+        """Finish by random search, which finds optima that no gradient leads to."""
         if len(rows := self.rows()):
             problem, delta = self.problem.take(rows), self.best.delta[rows]
             found = finish_by_queries(problem, delta, self.attack, self._logits)
@@ -210,7 +210,7 @@ class _Search:
             self._offer(rows, point(share))
 
     def _fit_linear_head(self, spread: float) -> tuple[np.ndarray, np.ndarray]:
-        """Imitate the head on noisy copies of the rows' embeddings."""
+        """Fit a surrogate of the head on noisy copies of the rows' embeddings."""
         scale = float(self.clean.square().mean().sqrt()) or 1.0
         centres = self.clean[torch.arange(_N_PROBES) % len(self.clean)]
         noise = spread * scale * 0.05 ** self._uniform(_N_PROBES)
@@ -221,7 +221,7 @@ class _Search:
         met = np.unique(classes)
         bias[met] = 0
         if len(met) > 1:
-            with caught_warnings():  # an unfinished fit is guide enough
+            with caught_warnings():  # a fit that has not converged still guides
                 fitted = LogisticRegression().fit(probes.numpy() / scale, classes)
             scored = met[-len(fitted.coef_) :]
             weight[scored], bias[scored] = fitted.coef_ / scale, fitted.intercept_

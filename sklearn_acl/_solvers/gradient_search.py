@@ -29,8 +29,8 @@ _FINE_STEP = 0.08
 # Restarts go on while this share of the rows gains this much of a logit by them.
 _MIN_SHARE_GAINING, _CLEAR_GAIN = 0.02, 0.15
 _MAX_EXTRA_ROUNDS = 4
-_CLOSE_CALL_SHARE = 0.08
-_CLOSE_CALL_RESTARTS = 5  # for each of n_restarts
+_NEAR_BOUNDARY_SHARE = 0.08
+_NEAR_BOUNDARY_RESTARTS = 5  # for each of n_restarts
 _MAX_QUERIED_COLUMNS = 32  # among more, a few hundred queries find nothing
 _MAX_SHARE_WITHOUT_GRADIENT = 0.2
 
@@ -128,8 +128,8 @@ class _Search:
     def restart(self) -> None:
         """Start where secants through every layer point, and then at random.
 
-        Those secants count the hidden units that are dead on the clean row, and that
-        wake only in some corner of the region, which a random start would never hit.
+        Those secants count the hidden units that are inactive on the clean row, and
+        active only in some corner of the region, which a random start would never hit.
         """
         region, n_restarts = self.problem.region, self.attack.n_restarts
         chords = self.problem.with_secants(hidden=True)
@@ -140,8 +140,8 @@ class _Search:
         for _ in range(n_restarts - 1):
             self._ascend(self.smoothed, region.sample(self._generator))
         if region.is_box:
-            self._restart_while_it_pays(before)
-        self._retry_close_calls(_CLOSE_CALL_RESTARTS * n_restarts)
+            self._restart_while_improving(before)
+        self._restart_near_boundary(_NEAR_BOUNDARY_RESTARTS * n_restarts)
 
     def start_from_sparse_edits(self) -> None:
         """Run from the best ways to spend a shared budget on a few columns."""
@@ -161,7 +161,7 @@ class _Search:
         n_kept = self.attack.n_restarts
         self._polish(
             partial(
-                sparse_starts.borrowed, n_kept=1 + n_kept, generator=self._generator
+                sparse_starts.transferred, n_kept=1 + n_kept, generator=self._generator
             )
         )
         for rank in (1, 2):  # the longest move has had its turn, as a single edit
@@ -228,28 +228,30 @@ class _Search:
         if len(rows):
             self._offer(rows, search(problem.take(rows), self.best.delta[rows]))
 
-    def _restart_while_it_pays(self, before: Tensor) -> None:
+    def _restart_while_improving(self, before: Tensor) -> None:
         """Where starts reach different maxima, try more, and other rows' edits too."""
         region, goal = self.problem.region, self.problem.goal
         n_classes = self.clean_logits.shape[1]
-        borrowed = partial(sparse_starts.borrowed, n_kept=2, generator=self._generator)
+        transferred = partial(
+            sparse_starts.transferred, n_kept=2, generator=self._generator
+        )
         for _ in range(_MAX_EXTRA_ROUNDS):
             gained = self.best.value - before > _CLEAR_GAIN
-            if n_classes > 2 and isinstance(goal, Misclassify):  # only a fall counts
+            if n_classes > 2 and isinstance(goal, Misclassify):  # only the class counts
                 gained &= goal.is_met(self.best.value, n_classes)
             if not gained[region.movable()].double().mean() > _MIN_SHARE_GAINING:
                 return
             before = self.best.value.clone()
             for _ in range(self.attack.n_restarts):
                 self._ascend(self.smoothed, region.sample(self._generator))
-            self._polish(borrowed, self.smoothed)
+            self._polish(transferred, self.smoothed)
 
-    def _retry_close_calls(self, n_starts: int) -> None:
-        """Give the rows that only just held many more starts, all in one batch."""
+    def _restart_near_boundary(self, n_starts: int) -> None:
+        """Give the rows with the smallest margins many more starts, in one batch."""
         standing = (self._open & (self.best.value <= 0)).nonzero().ravel()
         if not (isinstance(self.problem.goal, Misclassify) and len(standing)):
             return
-        count = math.ceil(_CLOSE_CALL_SHARE * len(standing))
+        count = math.ceil(_NEAR_BOUNDARY_SHARE * len(standing))
         rows = standing[self.best.value[standing].topk(count).indices]
         copies = self.smoothed.take(rows.repeat(n_starts))
         start = copies.region.sample(self._generator)

@@ -45,7 +45,7 @@ def _inside(name: str, x: Tensor, rounding: Tensor | float) -> Tensor:
     if (domain := maps.DOMAINS.get(name)) is None:
         return x
     if (x < domain.edge - rounding if domain.is_closed else x <= domain.edge).any():
-        domain.complain()
+        domain.raise_outside()
     return x.clamp_min(domain.edge) if domain.is_closed else x
 
 
@@ -183,7 +183,7 @@ class SideBySide(Monotone):
         return torch.cat([part(run) for part, run in runs], dim=1)
 
 
-_TWINS: dict[type, Callable[[Any, int], Monotone]] = {
+_MODULE_OF_MAP: dict[type, Callable[[Any, int], Monotone]] = {
     maps.Activation: lambda f, width: Activation(f.name, width, f.rounding),
     maps.Clip: Clip,
     maps.Power: Power,
@@ -194,7 +194,7 @@ _TWINS: dict[type, Callable[[Any, int], Monotone]] = {
 
 
 def _as_monotone(function: maps.MonotoneMap, width: int) -> Monotone:
-    return _TWINS[type(function)](function, width)
+    return _MODULE_OF_MAP[type(function)](function, width)
 
 
 class Normalize(Nonlinearity):
@@ -261,7 +261,7 @@ class Flags(nn.Module):
 
 @singledispatch
 def as_module(layer: object) -> nn.Module:
-    """Return the torch twin of a numpy layer."""
+    """Return the torch equivalent of a numpy layer."""
     raise NotImplementedError(type(layer).__name__)
 
 

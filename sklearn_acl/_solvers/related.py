@@ -16,7 +16,7 @@ _LARGEST_MOVE = 1e30
 _DUAL_STEPS = 12
 _DUAL_TOLERANCE = 1e-4
 _SPARE_CUTS = 6
-_RETREATS = (0.999, 0.9, 0.5, 0.0)
+_BACKOFF_FACTORS = (0.999, 0.9, 0.5, 0.0)
 
 
 class _Sources(NamedTuple):
@@ -119,7 +119,7 @@ class Related:
         rows = (~self._holds(moves, rounding_error(delta))).nonzero().ravel()
         if len(rows):
             part = self.take(rows)
-            delta[rows] = part._retreat(part._cut(delta[rows], grid), grid)
+            delta[rows] = part._back_off(part._cut(delta[rows], grid), grid)
             moves[rows] = part._with_derived(delta[rows])
         return delta.index_copy_(1, self.coordinates, moves[:, self.places].to(delta))
 
@@ -312,7 +312,7 @@ class Related:
             delta[:, at] = toward_zero(delta[:, at] * kept.to(delta), grid)
         return delta
 
-    def _retreat(self, delta: Tensor, grid: Tensor | None) -> Tensor:
+    def _back_off(self, delta: Tensor, grid: Tensor | None) -> Tensor:
         """Fall back towards the clean row, which is always legal.
 
         The related columns' slides are given up first; failing that their switches;
@@ -320,7 +320,7 @@ class Related:
         """
         slides = self.sources.coordinates[self.sources.slide]
         unswitched = delta.index_fill(1, self.switching, 0)
-        trials = [(delta, factor) for factor in _RETREATS]
+        trials = [(delta, factor) for factor in _BACKOFF_FACTORS]
         is_legal = self.is_legal(delta)
         for start, factor in (*trials, (unswitched, 1.0), (unswitched, 0.0)):
             if is_legal.all():

@@ -60,10 +60,10 @@ def pairs(problem: Problem, n_kept: int) -> list[Tensor]:
     return _best_of(problem, build, len(first), n_kept)
 
 
-def borrowed(
+def transferred(
     problem: Problem, delta: Tensor, n_kept: int, generator: torch.Generator
 ) -> list[Tensor]:
-    """Return the best of other rows' δs: rows of one class share most weak spots."""
+    """Return the best of other rows' δs: attacks transfer within a class."""
     labels, n_rows = problem.goal.labels, len(problem)
     noise = torch.rand(n_rows, generator=generator).to(labels.device)
     order = (labels + noise.double()).argsort()

@@ -1,4 +1,4 @@
-"""A safety net under every translation: compare it with its estimator on real rows."""
+"""Check a translation against its estimator, on perturbed rows of the table."""
 
 from collections.abc import Callable
 

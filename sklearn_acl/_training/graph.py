@@ -13,7 +13,7 @@ def neighbor_graph(X: np.ndarray, rng: np.random.Generator) -> sparse.csr_array:
     n_rows = len(X)
     # Shuffled, so that ties between equal rows do not follow the table's order.
     candidates = rng.permutation(n_rows)
-    # Twenty links would tie a tiny table into one clump.
+    # Twenty links would tie a tiny table into one cluster.
     k = min(_N_NEIGHBORS, int(np.sqrt(n_rows)))
     search = NearestNeighbors(n_neighbors=k + 1, algorithm="brute").fit(X[candidates])
     distances, nearest = search.kneighbors(X)
@@ -33,7 +33,7 @@ def spread_labels(graph: sparse.csr_array, known: np.ndarray) -> np.ndarray:
     """Return the classes' shares of the labels that reach each row.
 
     `known` and the result have shape (n_rows, n_classes). The labels travel in separate
-    folds, and a labelled row hears only the folds other than its own.
+    folds, and a labelled row receives only the folds other than its own.
     """
     labeled = np.flatnonzero(known.any(axis=1))
     by_class = labeled[np.argsort(known[labeled].argmax(axis=1), kind="stable")]

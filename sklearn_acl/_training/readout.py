@@ -34,7 +34,7 @@ def class_readout(
     """Return the readout for a head that will be fitted on these rows.
 
     `embedded` has shape (n_rows, width), and `weights` are the head's for each row.
-    The rule takes one output fewer than there are classes; any more are kept faint.
+    The rule takes one output fewer than there are classes; any more are scaled down.
     The logits are scaled by each of `shrinkages` in turn, until G's least eigenvalue
     is `min_eigenvalue` times the mean.
     """
@@ -44,21 +44,23 @@ def class_readout(
     rank = min(len(contrasts), embedded.shape[1])
     for shrinkage in shrinkages:
         shrunk_rule = shrinkage * keys, shrinkage * offsets
-        pull = _pull(embedded, centre, labels, weights, shrunk_rule)
+        gradient = _head_gradient(embedded, centre, labels, weights, shrunk_rule)
         to_logits = shrinkage * contrasts @ keys
-        strengths, directions = _leading(contrasts @ pull @ to_logits.T, rank)
-        floor = min_eigenvalue * np.abs(strengths).mean() + 1e-12
-        if strengths.min() >= floor:
+        eigenvalues, directions = _leading(contrasts @ gradient @ to_logits.T, rank)
+        floor = min_eigenvalue * np.abs(eigenvalues).mean() + 1e-12
+        if eigenvalues.min() >= floor:
             break
-    weight = (directions / np.sqrt(strengths.clip(min=floor))).T @ to_logits
+    weight = (directions / np.sqrt(eigenvalues.clip(min=floor))).T @ to_logits
     if len(keys) == 2:  # one weight vector serves both classes, at twice the penalty
         weight *= np.sqrt(2)
     if n_components > rank:
-        weight = np.vstack([weight, _spare(embedded, weight, n_components - rank)])
+        weight = np.vstack(
+            [weight, _unused_directions(embedded, weight, n_components - rank)]
+        )
     return weight, -weight @ centre
 
 
-def _pull(
+def _head_gradient(
     embedded: np.ndarray,
     centre: np.ndarray,
     labels: np.ndarray,
@@ -67,12 +69,12 @@ def _pull(
 ) -> np.ndarray:
     """Sum (y - p) times the centred embedding over the rows."""
     keys, offsets = rule
-    pull = np.zeros_like(keys)
+    gradient = np.zeros_like(keys)
     for rows in batches(embedded, len(keys)):
         proba = softmax(embedded[rows] @ keys.T + offsets, axis=1)
         errors = np.eye(len(keys))[labels[rows]] - proba
-        pull += (errors * weights[rows, None]).T @ (embedded[rows] - centre)
-    return pull
+        gradient += (errors * weights[rows, None]).T @ (embedded[rows] - centre)
+    return gradient
 
 
 def _leading(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -82,11 +84,13 @@ def _leading(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     return values[order], vectors[:, order]
 
 
-def _spare(embedded: np.ndarray, weight: np.ndarray, count: int) -> np.ndarray:
-    """Return the main directions that the rule ignores, too faint to sway a head."""
+def _unused_directions(
+    embedded: np.ndarray, weight: np.ndarray, count: int
+) -> np.ndarray:
+    """Return the main directions that the rule ignores, too small to affect a head."""
     covariance = np.cov(embedded, rowvar=False)
     ignored = np.eye(len(covariance)) - np.linalg.pinv(weight) @ weight
     variances, directions = _leading(ignored @ covariance @ ignored, count)
-    faintest = np.diag(weight @ covariance @ weight.T).clip(min=0).min()
-    scale = _SPARE_SCALE * np.sqrt(faintest / (variances[0] + 1e-12))
+    least_variance = np.diag(weight @ covariance @ weight.T).clip(min=0).min()
+    scale = _SPARE_SCALE * np.sqrt(least_variance / (variances[0] + 1e-12))
     return scale * directions.T @ ignored

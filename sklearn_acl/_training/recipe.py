@@ -340,5 +340,5 @@ def _takes_one_step(adversary: Adversary) -> bool:
 
 
 def _capped(l1_lambda: float, n_features: int) -> float:
-    """On wide tables such as text, a larger λ drowns the loss's own gradient."""
+    """On wide tables such as text, a larger λ outweighs the loss's own gradient."""
     return min(l1_lambda, 2 / n_features)

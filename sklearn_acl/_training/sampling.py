@@ -40,7 +40,7 @@ class Sampler(Protocol):
 
 
 class Shuffler:
-    """Every row once, as the pairwise losses need: a twin would be a false negative."""
+    """Every row once, as the pairwise losses need: a copy would be a false negative."""
 
     def __init__(
         self, labels: Labels, classes: np.ndarray | None, generator: torch.Generator

@@ -163,7 +163,7 @@ def _revise(
             + _gaussian_votes(X, guesses)
         )
         revised = _match(softmax(votes, axis=1), shares, weights)
-    # These voters echo the guesses, so they may reorder rows but add no certainty.
+    # These voters repeat the guesses, so they may reorder rows but add no certainty.
     evidence = np.log(revised / shares)
     certainty = weights @ entropy(proba, axis=1)
 
@@ -200,7 +200,7 @@ def _gaussian_votes(X: np.ndarray, guesses: np.ndarray) -> np.ndarray:
             for mean, covariance in zip(means, covariances, strict=True)
         ]
         posterior = softmax(np.transpose(densities) + np.log(totals), axis=1)
-        votes += 0.5 * np.log(posterior + 0.3)  # Gaussians are far too sure: cap them
+        votes += 0.5 * np.log(posterior + 0.3)  # Gaussians are overconfident: cap them
     return votes
 
 
@@ -217,5 +217,5 @@ def _match(proba: np.ndarray, shares: np.ndarray, weights: np.ndarray) -> np.nda
 
 
 def _log_ratio(proba: np.ndarray, shares: np.ndarray, floor: float) -> np.ndarray:
-    """Return a vote's evidence for each class. The floor keeps it from being a veto."""
+    """Return a vote's evidence for each class. The floor limits its influence."""
     return np.log(proba / shares + floor)

@@ -20,9 +20,9 @@ _MAX_DEVIATIONS = 3.0
 class Features(NamedTuple):
     """Views of the same rows, each a float32 array of shape (n_rows, its width)."""
 
-    blend: np.ndarray  # ranks, which tame heavy tails, beside clipped values
+    blend: np.ndarray  # ranks, robust to heavy tails, beside clipped values
     additive: np.ndarray  # the blend beside squared ranks: a curve for each column
-    relevant: np.ndarray  # the blend, stretched along the columns that part the classes
+    relevant: np.ndarray  # the blend, stretched along the columns that separate classes
     whitened: np.ndarray  # for classes that differ in directions of little variance
 
     @classmethod
@@ -33,7 +33,7 @@ class Features(NamedTuple):
         is_flag = (is_high | (X.min(axis=0) == X)).all(axis=0)
         flags = _centered(_FLAG_STEP * is_high[:, is_flag])
         numbers = X[:, ~is_flag]
-        # One scale for all: columns that a budget drowns have been made small.
+        # One scale for all: columns that vary less than their budget were scaled down.
         values = _centered(numbers / numbers.std(axis=0).max(initial=1e-30))
         ranks = _centered(rankdata(numbers.T, axis=1).T * (12**0.5 / len(X)))
         clipped = _centered(values.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS))
@@ -80,7 +80,7 @@ def _narrow(X: Matrix, known: np.ndarray, seed: int) -> np.ndarray:
     kept = np.argsort(-_relevance(X, known), kind="stable")[:count]
     directions = randomized_svd(X, _KEPT_DIRECTIONS, n_iter=2, random_state=seed)[2]
     columns, components = _narrow(X[:, kept], known, seed), X @ directions.T
-    # Directions gather the variance of many columns, and would drown the kept ones.
+    # Directions gather the variance of many columns, and would dominate the kept ones.
     return np.hstack([columns, components / (components.std(axis=0).max() + 1e-30)])
 
 

@@ -5,14 +5,14 @@ from .columns import Columns
 from .dispatch import (
     agree,
     call_quietly,
-    doubts,
-    doubts_about_wrappers,
     numeric_columns,
     overridden,
     refuse,
     steps_of,
     translate,
     unwrap,
+    why_untrusted,
+    why_wrappers_untrusted,
 )
 from .heads import (
     Link,
@@ -44,8 +44,6 @@ __all__ = [
     "check_not_raw_text",
     "classifier_logits",
     "decision_scores",
-    "doubts",
-    "doubts_about_wrappers",
     "link_of",
     "lower",
     "lower_classifier",
@@ -59,4 +57,6 @@ __all__ = [
     "steps_of",
     "translate",
     "unwrap",
+    "why_untrusted",
+    "why_wrappers_untrusted",
 ]

@@ -138,7 +138,7 @@ def _close(ours: sparse.csr_array, theirs: sparse.csr_array) -> bool:
 def _check_row_wise(
     step: BaseEstimator, path: Path, X: TableLike, whole: sparse.csr_array
 ) -> None:
-    """Check that rows get the same output in other company, and in another order."""
+    """Check that rows get the same output in another batch, and in another order."""
     everything = np.arange(X.shape[0])
     if whole.shape[0] != len(everything):
         _refuse_batch_effects(step)
@@ -176,11 +176,11 @@ def _handed_on(inputs: Output, output: Output) -> np.ndarray:
     by_name = {name: j for j, name in enumerate(inputs.names or ())}
     source = np.full(len(after), -1)
     for j, cells in enumerate(after):
-        twin = by_name.get(output.names[j]) if output.names else None
-        if twin is None and len(before) == len(after):
-            twin = j
-        if twin is not None and np.array_equal(before[twin], cells, equal_nan=True):
-            source[j] = twin
+        match = by_name.get(output.names[j]) if output.names else None
+        if match is None and len(before) == len(after):
+            match = j
+        if match is not None and np.array_equal(before[match], cells, equal_nan=True):
+            source[j] = match
         else:
             source[j] = by_cells.get(cells.tobytes(), -1)
     return source

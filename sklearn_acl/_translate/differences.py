@@ -57,7 +57,7 @@ class Differences:
             self._levels[column] = cells, positions
             self.coordinates = np.append(self.coordinates, block)
         self._is_whole = adversary.integer | adversary.categories.in_one_hot
-        self._study(edits)
+        self._find_dependencies(edits)
 
     @property
     def n_tried_one_by_one(self) -> int:
@@ -146,7 +146,7 @@ class Differences:
         is_move = np.isfinite(cells) & (np.abs(moves) > _ROUNDING * unit)
         return np.where(is_move, moves, 0)
 
-    def _study(self, edits: Edits) -> None:
+    def _find_dependencies(self, edits: Edits) -> None:
         """Find the columns that matter, and whether each output reads only one."""
         *others, inside = edits.versions
         rows, base = np.tile(edits.rows, 3), np.tile(inside, (3, 1))

@@ -129,7 +129,7 @@ def overridden(step: object, known: type, *methods: str) -> list[str]:
     ]
 
 
-def doubts(step: object) -> list[str]:
+def why_untrusted(step: object) -> list[str]:
     """Say why a transformer or a wrapper may not do what its known class does."""
     if step is None or isinstance(step, str):
         return []
@@ -140,20 +140,20 @@ def doubts(step: object) -> list[str]:
     elif unwrap(step) is not None:
         changed = overridden(step, GridSearchCV, *_OUTPUT_METHODS)
     else:
-        return []  # it is no known class's heir, so nothing is assumed of it
+        return []  # it subclasses no known class, so nothing is assumed of it
     return [f"{type(step).__name__} overrides {', '.join(changed)}"] if changed else []
 
 
-def doubts_about_wrappers(estimator: BaseEstimator) -> list[str]:
+def why_wrappers_untrusted(estimator: BaseEstimator) -> list[str]:
     """Say why the wrappers in an estimator may not just run their steps in turn."""
     steps = steps_of(estimator, wrappers=True)
-    return [doubt for s in steps if unwrap(s) is not None for doubt in doubts(s)]
+    return [why for s in steps if unwrap(s) is not None for why in why_untrusted(s)]
 
 
 def _redefined(step: object, known: type) -> list[str]:
     """List a known class's methods, private ones too, that are defined again."""
-    heirs = [kind for kind in type(step).__mro__ if kind not in known.__mro__]
-    names = {name for heir in heirs for name in vars(heir)}
+    subclasses = [kind for kind in type(step).__mro__ if kind not in known.__mro__]
+    names = {name for subclass in subclasses for name in vars(subclass)}
     names |= {name for name, value in vars(step).items() if callable(value)}
     return sorted(name for name in names if _bears_on_output(known, name))
 
@@ -178,7 +178,7 @@ def numeric_columns(width: int) -> Columns:
 
 
 def call_quietly(method: Callable[[Any], Any], probe: np.ndarray) -> Any:
-    """Call a step on made-up rows, whose lack of names is no news to the user."""
+    """Call a step on made-up rows, without warnings about missing feature names."""
     with caught_warnings():
         return method(probe.copy())
 

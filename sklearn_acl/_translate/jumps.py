@@ -163,17 +163,17 @@ def _merged(curve: _Curve, is_near: np.ndarray, cells: np.ndarray) -> _Curve:
 def _line(
     curve: _Curve, error: np.ndarray, cells: np.ndarray, is_raw: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the corners (x, y) of a curve whose jumps have a ledge, `error` wide."""
+    """Return the corners (x, y) of a curve; each jump has a plateau, `error` wide."""
     knots, below, at, above = curve
     is_jump, room = above > below, np.diff(knots, prepend=-np.inf, append=np.inf) / 4
     start = knots - np.minimum(error, room[:-1]) * is_jump
     end = np.nextafter(knots + np.minimum(error, room[1:]) + 1e-300, np.inf)
     first, left, last = cells.searchsorted([start, knots, end])
     right = cells.searchsorted(knots, "right")
-    # The cells on a ledge may all be just to one side, as 0.3 is of 3 * 0.1.
+    # The cells on a plateau may all be just to one side, as 0.3 is of 3 * 0.1.
     at = np.where((first < left) & (left == last), below, at)
     at = np.where((first == right) & (right < last), above, at)
-    if is_raw:  # if some are on the knot itself, the others stay off the ledge
+    if is_raw:  # if some are on the knot itself, the others stay off the plateau
         start = np.where((first < left) & (left < last), knots, start)
         beyond = np.nextafter(knots + 1e-300, np.inf)
         end = np.where((first < right) & (right < last), beyond, end)

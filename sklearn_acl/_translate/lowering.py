@@ -13,19 +13,19 @@ from .columns import Columns, Path
 from .dispatch import (
     agree,
     call_quietly,
-    doubts,
-    doubts_about_wrappers,
     probe,
     refuse,
     steps_of,
     translate,
     unwrap,
+    why_untrusted,
+    why_wrappers_untrusted,
 )
 
 
 def lower_front(estimator: BaseEstimator, columns: Columns) -> tuple[Columns, Any]:
     """Translate every step of a classifier but its head, and return that too."""
-    columns.circuit.unproven += doubts_about_wrappers(estimator)
+    columns.circuit.unproven += why_wrappers_untrusted(estimator)
     *front, head = steps_of(estimator)
     for step in front:
         columns = lower(step, columns)
@@ -55,7 +55,7 @@ def _then(path: Path, transformer: BaseEstimator) -> Path:
 
 def _read(transformer: BaseEstimator, columns: Columns) -> Columns:
     """Translate a transformer as if it were of its known class."""
-    columns.circuit.unproven += doubts(transformer)
+    columns.circuit.unproven += why_untrusted(transformer)
     steps = unwrap(transformer)
     if steps is None:
         return translate(transformer, columns)
@@ -65,7 +65,7 @@ def _read(transformer: BaseEstimator, columns: Columns) -> Columns:
 
 
 def _read_for_any_rows(transformer: BaseEstimator, columns: Columns) -> Columns:
-    if reasons := doubts(transformer):
+    if reasons := why_untrusted(transformer):
         with suppress(ValueError):  # it may not accept made-up numbers
             rows, ours = probe(transformer, _read, len(columns))
             if agree(ours, to_dense(call_quietly(transformer.transform, rows)), 1e-5):
@@ -82,14 +82,14 @@ def _read_or_call(transformer: BaseEstimator, columns: Columns, path: Path) -> C
     except UnsupportedError as refusal:
         why = refusal.problem.removesuffix(".").split(": ", 1)[-1]
     else:
-        if not doubts(transformer) or agrees_on_edited_rows(outputs, path):
+        if not why_untrusted(transformer) or agrees_on_edited_rows(outputs, path):
             return outputs
         why = "its output differs from that of the class it derives from"
     return call(transformer, columns, path, why)
 
 
 def _as_constant(transformer: BaseEstimator, columns: Columns, path: Path) -> Columns:
-    """Handle a step whose inputs cannot change. Whatever it does, nothing is in doubt.
+    """Handle a step whose inputs cannot change. Whatever it does, it can be trusted.
 
     Its translation is kept if it is affine, which takes no memory for each row and
     lets later steps see which raw columns they read.

@@ -25,7 +25,7 @@ class Domain(NamedTuple):
     edge: float
     is_closed: bool
 
-    def complain(self) -> NoReturn:
+    def raise_outside(self) -> NoReturn:
         reached = f"less than {self.edge}" if self.is_closed else f"{self.edge} or less"
         bound = 0 if self.is_closed or self.edge < 0 else 0.001
         raise ValueError(
@@ -70,7 +70,7 @@ def _inside(name: str, x: np.ndarray, rounding: np.ndarray | float) -> np.ndarra
     if (domain := DOMAINS.get(name)) is None:
         return x
     if (x < domain.edge - rounding if domain.is_closed else x <= domain.edge).any():
-        domain.complain()
+        domain.raise_outside()
     return np.maximum(x, domain.edge)
 
 

@@ -24,7 +24,7 @@ from sklearn.preprocessing import (
 )
 
 from ..._estimators import AdversarialContrastiveEncoder, TrainingRecorder
-from ..._translate import branches_of, doubts, steps_of
+from ..._translate import branches_of, steps_of, why_untrusted
 from .categorical import encode, impute
 from .columns import Columns, refuse
 from .converted import convert
@@ -41,7 +41,7 @@ def transform(transformer: BaseEstimator, columns: Columns) -> Columns:
 def checked_steps(estimator: BaseEstimator) -> list[Any]:
     """List the plain steps, refusing any that changes what its base class computes."""
     for step in steps_of(estimator, wrappers=True):
-        if reasons := doubts(step):
+        if reasons := why_untrusted(step):
             refuse(step, reasons[0])
     return steps_of(estimator)
 

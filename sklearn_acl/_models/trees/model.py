@@ -17,16 +17,16 @@ from ..._table import take_rows
 from ..base import Model, Proof
 from ..decision import refuse_certificate
 from ..task import AttackTask, Chunk
+from .decision_rule import DecisionRule
 from .front import Front
 from .grid import Grid
 from .inexact import refine
-from .rule import Rule
 from .search import Findings, Search
 from .smoothed import ascend_smoothed
 
 
 @dataclass
-class _Record:
+class _TaskCache:
     """The work done on one task, which its certificate need not repeat."""
 
     grid: Grid
@@ -36,13 +36,13 @@ class _Record:
 
 
 @dataclass
-class _Reading:
+class _Translation:
     """What the copies of a model share, whatever task they are bound to."""
 
     front: Front
-    rule: Rule
+    rule: DecisionRule
     grid: Grid | None = None
-    records: WeakKeyDictionary[AttackTask, _Record] = field(
+    caches: WeakKeyDictionary[AttackTask, _TaskCache] = field(
         default_factory=WeakKeyDictionary
     )
 
@@ -55,7 +55,7 @@ class TreeModel(Model):
 
     def __init__(self, task: AttackTask) -> None:
         super().__init__(task)
-        self._readings: list[_Reading] = []  # at most one
+        self._translations: list[_Translation] = []  # at most one
 
     def default_attack(self) -> Attack:
         return TreeAttack()
@@ -65,7 +65,7 @@ class TreeModel(Model):
     ) -> Tensor:
         if not isinstance(attack, TreeAttack):
             return super().search(attack, chunk, goal, progress)
-        self._record.attack = attack
+        self._cache.attack = attack
         return torch.tensor(self._findings(chunk, goal, progress).delta.toarray())
 
     def perturbations(
@@ -95,40 +95,42 @@ class TreeModel(Model):
         return Proof(self._proven_rows(), scores)
 
     @property
-    def _reading(self) -> _Reading:
-        if not self._readings:
+    def _translation(self) -> _Translation:
+        if not self._translations:
             front = Front(self.task)
-            self._readings.append(_Reading(front, Rule(self.estimator, front.ensemble)))
-        return self._readings[0]
+            self._translations.append(
+                _Translation(front, DecisionRule(self.estimator, front.ensemble))
+            )
+        return self._translations[0]
 
     @property
-    def _record(self) -> _Record:
-        reading, task = self._reading, self.task
-        if task not in reading.records:
-            if reading.grid is None or not reading.grid.covers(task):
-                reading.grid = Grid(task, reading.front)
-            reading.records[task] = _Record(reading.grid)
-        return reading.records[task]
+    def _cache(self) -> _TaskCache:
+        translation, task = self._translation, self.task
+        if task not in translation.caches:
+            if translation.grid is None or not translation.grid.covers(task):
+                translation.grid = Grid(task, translation.front)
+            translation.caches[task] = _TaskCache(translation.grid)
+        return translation.caches[task]
 
     def _unproven(self) -> list[str]:
-        return self._reading.front.unproven + self._record.grid.unproven
+        return self._translation.front.unproven + self._cache.grid.unproven
 
     def _findings(self, chunk: Chunk, goal: Goal, progress: Progress) -> Findings:
         """Search a chunk, unless that has been done."""
-        reading, record = self._reading, self._record
+        translation, cache = self._translation, self._cache
         fields = chunk.rows, *vars(goal).values()
-        key = record.attack, *(tuple(np.ravel(each).tolist()) for each in fields)
-        if key not in record.findings:
-            parts = reading.front, record.grid, reading.rule
-            found = Search(self.task, *parts, chunk, goal, record.attack).run()
+        key = cache.attack, *(tuple(np.ravel(each).tolist()) for each in fields)
+        if key not in cache.findings:
+            parts = translation.front, cache.grid, translation.rule
+            found = Search(self.task, *parts, chunk, goal, cache.attack).run()
             if self._unproven():
-                found = ascend_smoothed(self, reading.front, chunk, goal, found)
+                found = ascend_smoothed(self, translation.front, chunk, goal, found)
                 found = refine(
-                    self, reading.front.ensemble, found, chunk, goal, record.attack
+                    self, translation.front.ensemble, found, chunk, goal, cache.attack
                 )
-            record.findings[key] = found
+            cache.findings[key] = found
         progress.advance(len(chunk.rows))
-        return record.findings[key]
+        return cache.findings[key]
 
     def _all_findings(self, goal: Goal) -> Iterator[tuple[np.ndarray, Findings]]:
         for chunk in self.task.chunks():
@@ -141,8 +143,8 @@ class TreeModel(Model):
         is_safe = np.concatenate([each.is_safe for each in found])
         is_wrong = np.concatenate([each.is_wrong for each in found])
         n_open = np.count_nonzero(~is_safe & ~is_wrong & self.task.attacked)
-        if n_open and not self._record.has_warned:
-            self._record.has_warned = True
+        if n_open and not self._cache.has_warned:
+            self._cache.has_warned = True
             advice = (
                 f"It is not exact here: {'; '.join(unproven)}."
                 if (unproven := self._unproven())
@@ -167,7 +169,7 @@ class TreeModel(Model):
                 :, index if isinstance(goal, ClassScore) else 0
             ]
             signs = np.where(goal.labels.numpy()[rows] == index, -1, 1)
-            bound = signs * (found.bound + self._reading.front.ensemble.rounding)
+            bound = signs * (found.bound + self._translation.front.ensemble.rounding)
             # Where the bound is attained, the estimator's own score keeps a tie a tie.
             is_exact = found.is_worst | ~task.attacked[rows]
             parts.append(
@@ -177,7 +179,7 @@ class TreeModel(Model):
 
     def _as_score(self, bound: np.ndarray, signs: np.ndarray, goal: Goal) -> np.ndarray:
         """Turn a bound on a margin, a class's sum or its log odds into `for_auc`."""
-        rule, ensemble = self._reading.rule, self._reading.front.ensemble
+        rule, ensemble = self._translation.rule, self._translation.front.ensemble
         if not self.scores.auc_reads_probability:
             return bound
         if isinstance(goal, Misclassify):

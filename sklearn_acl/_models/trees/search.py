@@ -13,11 +13,11 @@ from ..._solvers import ClassScore, Goal, Misclassify
 from ..._solvers.trees import TOLERANCE, Cutoffs, list_all, solve
 from ..._table import take_rows
 from ..task import AttackTask, Chunk
+from .decision_rule import DecisionRule
 from .front import Front
 from .grid import Grid
 from .prune import Pruner
 from .reach import Reach
-from .rule import Rule
 from .worst import WorstEdits
 
 _ITEMS_PER_BATCH = 2**17  # leaves and states; more would fall out of the cache
@@ -49,7 +49,7 @@ class Search:
         task: AttackTask,
         front: Front,
         grid: Grid,
-        rule: Rule,
+        rule: DecisionRule,
         chunk: Chunk,
         goal: Goal,
         attack: TreeAttack,
@@ -162,7 +162,7 @@ class Search:
             part = slice(part.stop, part.stop + np.clip(size, 1, 8 * len(batch)))
         delta, value, bound, is_exact = map(np.concatenate, zip(*results, strict=True))
         sums = self._worst.offer(rows, delta)
-        # The safety net: the user's own steps must lead to the leaves that were meant.
+        # Check that the user's own steps lead to the leaves that were meant.
         error = np.abs((weights * sums).sum(axis=1) - value)
         self._worst.is_trusted[rows[error > TOLERANCE]] = False
         return _Maximum(bound, is_exact & (error <= TOLERANCE), sums)

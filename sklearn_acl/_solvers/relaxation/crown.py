@@ -99,7 +99,7 @@ class Relaxation:
             rows, self._walk_back(*query, self._lines(rows))[0]
         )
 
-    def suspect(self, rows: Tensor, weights: Tensor) -> Tensor:
+    def outputs_at_minimizer(self, rows: Tensor, weights: Tensor) -> Tensor:
         """Return the true outputs at the `minimizer`."""
         return self.network.take(rows)(self.minimizer(rows, weights))
 

@@ -107,13 +107,17 @@ class Normalized:
         fixed = query = weights.detach()
         point = self.inputs.clean_outputs[rows, : self.width]
         for _ in range(n_iterations - 1):
-            vertex = self.inputs.suspect(rows, self._padded(query))[:, : self.width]
+            vertex = self.inputs.outputs_at_minimizer(rows, self._padded(query))[
+                :, : self.width
+            ]
             level, point = self._line_search(rows, fixed, point, vertex)
             slope, shift = self._plane_above(rows, point)
             slope = torch.where(level[:, None] < 0, self._plane_below(point), slope)
             tilt = level[:, None] * slope
-            gap = self._lowest_input(rows, weights - tilt) - level.clamp_min(0) * shift
-            improved = bound.maximum(level + self._over_length(gap, rows))
+            excess = (
+                self._lowest_input(rows, weights - tilt) - level.clamp_min(0) * shift
+            )
+            improved = bound.maximum(level + self._over_length(excess, rows))
             bound, query = torch.where(avoids_zero, improved, bound), fixed - tilt
         return bound
 

@@ -103,13 +103,13 @@ class Sphere:
         Any unit u has ‖z‖ ≥ u · z, so axis · z - goal ‖z‖ ≥ (axis - goal u) · z. The
         best u lies on the cone, on the side from which z comes.
         """
-        side = _across(self.embedding.suspect(rows, axes), axes)
+        side = _across(self.embedding.outputs_at_minimizer(rows, axes), axes)
         level = goal[:, None]
         touch = _unit(level * axes + (1 - level**2).clamp_min(0).sqrt() * _unit(side))
-        gap = self.embedding.lowest(rows, axes - level * touch, tune=tune)
+        excess = self.embedding.lowest(rows, axes - level * touch, tune=tune)
         whole = self._length.take(rows)
-        length = torch.where(gap > 0, whole.most, whole.least)
-        return goal + gap / length.clamp_min(MIN_NORM)
+        length = torch.where(excess > 0, whole.most, whole.least)
+        return goal + excess / length.clamp_min(MIN_NORM)
 
     def _length_within(self, axes: Tensor) -> _Range:
         """Bound the length of z's projection on some orthonormal axes."""

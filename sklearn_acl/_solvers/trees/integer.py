@@ -26,7 +26,7 @@ _ERROR = 1e-12
 _CLEARANCES = 1e-5, 1e-9  # in budgets, for float32 and for float64
 
 
-class Answer(NamedTuple):
+class MilpResult(NamedTuple):
     bound: float
     chosen: np.ndarray | None = None  # (n_variables,): legal states
     moves: np.ndarray | None = None  # (n_tied,): of the variables in `Slides.is_tied`
@@ -38,7 +38,7 @@ def solve_exactly(
     states: np.ndarray,
     cutoff: float,
     max_nodes: int,
-) -> Answer:
+) -> MilpResult:
     """Maximise a program of one problem, over the leaves and states in two masks.
 
     Values below `cutoff` are of no interest, so the bound is never lower than that.
@@ -47,20 +47,20 @@ def solve_exactly(
     """
     states = _undominated(program, leaves, states)
     if not program.choices.states.sum(states).all():
-        return Answer(cutoff)
+        return MilpResult(cutoff)
     model, bound = _Model(program, leaves, states), np.inf
     for _ in range(_MAX_ROUNDS):
         result = model.maximize(cutoff, max_nodes)
         if result.status == _INFEASIBLE:
-            return Answer(cutoff)
+            return MilpResult(cutoff)
         if result.x is None:
             break
         best = result.fun if result.mip_dual_bound is None else result.mip_dual_bound
         bound = max(program.constant[0] - best / _MAGNIFY, cutoff)
         chosen = model.chosen(result.x)
         if (moves := model.place_or_cut(chosen)) is not None:
-            return Answer(bound, np.flatnonzero(states)[chosen], moves)
-    return Answer(bound)
+            return MilpResult(bound, np.flatnonzero(states)[chosen], moves)
+    return MilpResult(bound)
 
 
 def _undominated(

@@ -11,7 +11,7 @@ from ..._translate.trees import Ensemble
 _WIDEST_MARGIN = 1e9
 
 
-class Rule:
+class DecisionRule:
     """The leads at which a rival class may take over a row, and at which it must."""
 
     def __init__(self, estimator: BaseEstimator, ensemble: Ensemble) -> None:

@@ -11,12 +11,12 @@ from .._translate.threshold import Threshold
 from .._typing import TableLike
 
 # Where `predict` errs, and the best rival class's lead; each of shape (n_rows,).
-Verdict = tuple[np.ndarray, np.ndarray]
+Predictions = tuple[np.ndarray, np.ndarray]
 
 _ROUNDING_ULPS = 64
 
 
-class Judge:
+class Oracle:
     """`predict` alone decides what evades. Margins, which are 0 there, guide a search.
 
     Attributes
@@ -37,9 +37,9 @@ class Judge:
             self._thresholds_probability = threshold.on_probability
         self.precision = self._precision(take_rows(model.task.table.X, slice(1)))
 
-    def ask(
+    def query(
         self, X: TableLike, labels: np.ndarray, only_if_wrong: bool = False
-    ) -> Verdict:
+    ) -> Predictions:
         """With `only_if_wrong`, save the call for the other rows' margins."""
         is_wrong = self._estimator.predict(take_rows(X)) != self._classes[labels]
         margin = np.full(len(labels), np.nan)
