@@ -249,6 +249,8 @@ class Recipe:
         n_rows, is_binary = adversary.table.n_rows, self.n_classes == 2
         defaults = self._block_defaults
         n_updates = float(np.interp(np.log10(n_rows), [2, 4], defaults.n_updates))
+        if defaults is _TWO_CLASSES and adversary.threat.norm == 2:
+            n_updates *= 2  # without column maps, the network learns plateaus itself
         recipe = self._decide(
             hidden_layer_sizes=(128, 64),
             # A given number of epochs is often small, and needs more updates in each.
