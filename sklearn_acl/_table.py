@@ -9,9 +9,20 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
+from ._containers import (
+    as_container,
+    as_narwhals,
+    column_names,
+    column_values,
+    is_frame,
+    is_pandas,
+    take_rows,
+    to_dense,
+    without_duplicates,
+)
 from ._labels import is_missing, is_number
 from ._memory import batches
-from ._typing import Matrix, TableLike
+from ._typing import TableLike
 from ._writing import (
     EXACT_INTEGERS,
     Edit,
@@ -24,56 +35,6 @@ from ._writing import (
 
 _ALL = slice(None)
 _CELLS_PER_SAMPLE = 2**20
-
-
-def is_frame(X: TableLike) -> bool:
-    # A lazy frame has columns too, but no rows yet.
-    return hasattr(X, "shape") and hasattr(X, "columns")
-
-
-def column_names(X: TableLike) -> list[Hashable] | None:
-    if not is_frame(X):
-        return None
-    return list(X.columns if _is_pandas(X) else _wrapped(X).columns)
-
-
-def has_categories(X: TableLike) -> bool:
-    return "category" in map(str, getattr(X, "dtypes", ()))
-
-
-def as_container(X: TableLike) -> TableLike:
-    """Return frames as they are, sparse matrices as CSR and the rest as an array."""
-    if is_frame(X):
-        return X
-    if sparse.issparse(X):
-        return X.tocsr()
-    array = np.asarray(X)
-    if not array.ndim:
-        raise ValueError(f"X must be a 2D table in memory; got {type(X).__name__}.")
-    # numpy turns the numbers in a list of mixed rows into strings.
-    return np.array(X, dtype=object) if array.dtype.kind in "US" else array
-
-
-def take_rows(X: TableLike, rows: np.ndarray | slice = _ALL) -> TableLike:
-    """Copy the rows at the given positions, keeping the container."""
-    X = as_container(X)
-    if isinstance(rows, slice):  # which would give a view
-        rows = np.arange(*rows.indices(X.shape[0]))
-    if _is_pandas(X):
-        return X.iloc[rows].copy()
-    return _wrapped(X)[rows].to_native() if is_frame(X) else X[rows]
-
-
-def to_dense(X: TableLike) -> np.ndarray:
-    return np.asarray(X.toarray() if sparse.issparse(X) else X, dtype=np.float64)
-
-
-def extremes(X: Matrix) -> tuple[np.ndarray, np.ndarray]:
-    """Return the least and the greatest cell of each column, ignoring NaN."""
-    if sparse.issparse(X):
-        parts = (X[rows].tocsc() for rows in batches(X))
-        X = np.vstack([to_dense(end(0)) for p in parts for end in (p.nanmin, p.nanmax)])
-    return to_dense(np.fmin.reduce(X)), to_dense(np.fmax.reduce(X))
 
 
 class Table:
@@ -93,7 +54,7 @@ class Table:
         X = as_container(X)
         if len(X.shape) != 2 or 0 in X.shape:
             raise ValueError(f"X must be a non-empty 2D table; got shape {X.shape}.")
-        self.X = X = _without_duplicates(X) if sparse.issparse(X) else X
+        self.X = X = without_duplicates(X) if sparse.issparse(X) else X
         self.n_rows, self.n_columns = X.shape
         self.names = column_names(X)
         self.levels: dict[int, list[Any]] = {}
@@ -200,10 +161,10 @@ class Table:
         columns = np.flatnonzero(moved.any(axis=0)).tolist()
         if not columns:
             return X
-        if _is_pandas(X):
+        if is_pandas(X):
             return self._write_pandas(X, columns, edit)
         if is_frame(X):
-            frame = _wrapped(X)
+            frame = as_narwhals(X)
             new = (
                 narwhals_column(frame[:, j], *self._new(X, j, edit)) for j in columns
             )
@@ -221,9 +182,9 @@ class Table:
         """Each column's dtype: one of numpy's, unless it has none that is exact."""
         if not is_frame(self.X):
             return [self.X.dtype] * self.n_columns
-        if _is_pandas(self.X):
+        if is_pandas(self.X):
             return list(self.X.dtypes)
-        dtypes = _wrapped(self.X).schema.dtypes()
+        dtypes = as_narwhals(self.X).schema.dtypes()
         return [np.dtype(np.float32) if d == nw.Float32 else d for d in dtypes]
 
     @cached_property
@@ -244,11 +205,11 @@ class Table:
     def _read_columns(self) -> np.ndarray:
         cells = np.empty((self.n_rows, self.n_columns))
         columns = range(self.n_columns)
-        plain = [j for j in columns if self._is_plain(j)] if _is_pandas(self.X) else []
+        plain = [j for j in columns if self._is_plain(j)] if is_pandas(self.X) else []
         for rows in batches(cells) if plain else ():
             cells[rows, plain] = self.X.iloc[rows, plain].to_numpy(np.float64)
         for column in sorted(set(columns) - set(plain)):
-            values, is_categorical = _column_values(self.X, column)
+            values, is_categorical = column_values(self.X, column)
             cells[:, column] = self._read(column, values, is_categorical)
         return cells
 
@@ -275,14 +236,14 @@ class Table:
                 f"The threat's categories for column {self.describe(column)} must be "
                 "numbers below 2**53, since X is sparse."
             )
-        codes = self._read(column, _column_values(self.X, column)[0], True)
+        codes = self._read(column, column_values(self.X, column)[0], True)
         if self.cells is self.X:
             self.cells = self.X.astype(np.float64)
         self.cells[:, column] = codes
 
     def _new(self, X: TableLike, column: int, edit: Edit) -> tuple[np.ndarray, bool]:
         """Return a column's new values, and whether it can keep an integer dtype."""
-        values, edit = _column_values(X, column)[0], edit.columns(column)
+        values, edit = column_values(X, column)[0], edit.columns(column)
         if column not in self.levels:
             return write_array(values, edit), is_whole(edit)
         known, values = self.levels[column], np.fromiter(values, object)
@@ -316,29 +277,6 @@ class Table:
         return frame
 
 
-def _without_duplicates(X: Matrix) -> Matrix:
-    """Add up the entries that share a cell, in a copy if there are any."""
-    if X.has_canonical_format or all(
-        _summed(X[rows]).nnz == X[rows].nnz for rows in batches(X)
-    ):
-        return X
-    return _summed(X.copy())
-
-
-def _summed(X: Matrix) -> Matrix:
-    X.sum_duplicates()
-    return X
-
-
-def _is_pandas(X: TableLike) -> bool:
-    # narwhals would refuse the repeated column names that pandas allows.
-    return hasattr(X, "iloc")
-
-
-def _wrapped(frame: Any) -> nw.DataFrame:
-    return nw.from_native(frame, eager_only=True)
-
-
 def _key(value: object) -> Hashable:
     """Return what tells levels apart, even NaN, which equals nothing, and lists."""
     if isinstance(value, str):
@@ -359,35 +297,3 @@ def _is_exact_number(value: Any) -> bool:
 def _as_datetime(value: Any, dtype: np.dtype) -> np.datetime64:
     """Read a date, a Timestamp or a string such as "2024-01-31"."""
     return np.datetime64(getattr(value, "asm8", value)).astype(dtype)
-
-
-def _column_values(X: TableLike, column: int) -> tuple[np.ndarray, bool]:
-    """Return one column, and whether its dtype says that it holds no numbers."""
-    if not is_frame(X):
-        return X[:, column], X.dtype.kind in "mM"
-    if _is_pandas(X):
-        series = X.iloc[:, column]
-        dtype, values = series.dtype, np.asarray(series)
-        is_declared = (
-            str(dtype) == "category" or dtype.type is str or dtype.kind in "mM"
-        )
-        has_integers = not is_declared and dtype.kind in "iu"
-    else:
-        series = _wrapped(X)[:, column]
-        dtype, has_integers = series.dtype, series.dtype.is_integer()
-        if dtype.is_nested():
-            return np.fromiter(series.to_list(), object), True
-        is_declared = not (
-            dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown)
-        )
-        values = (
-            series.cast(nw.String) if dtype == nw.Categorical else series
-        ).to_numpy()
-    if (
-        has_integers
-        and values.dtype.kind == "f"
-        and (abs(values) >= EXACT_INTEGERS).any()
-    ):
-        # Missing values made them floats.
-        values = np.fromiter(series.to_list(), object)
-    return values, is_declared

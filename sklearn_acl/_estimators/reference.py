@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._table import take_rows
+from .._containers import take_rows
 from .._typing import TableLike
 
 

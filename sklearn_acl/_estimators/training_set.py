@@ -9,7 +9,8 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
-from .._table import Table, extremes, has_categories, take_rows
+from .._containers import extremes, has_categories, take_rows
+from .._table import Table
 from .._threat import Adversary
 from .._training import Inputs, Labels, Recipe, spread
 from .._translate import check_not_raw_text

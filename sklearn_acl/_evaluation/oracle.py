@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.special import logit
 
+from .._containers import take_rows
 from .._models import Model
 from .._models.decision import threshold_logit
 from .._models.scores import Scores
-from .._table import take_rows
 from .._translate.threshold import Threshold
 from .._typing import TableLike
 

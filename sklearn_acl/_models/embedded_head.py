@@ -11,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 from torch import Tensor
 
 from .._attacks import Attack, GradientAttack
+from .._containers import is_frame, take_rows, to_dense
 from .._devices import plain_autograd
 from .._estimators import AdversarialContrastiveEncoder
 from .._exceptions import UnsupportedError
@@ -19,7 +20,6 @@ from .._progress import Progress
 from .._solvers import TOLERANCE, Goal, LocalNetwork, check_network
 from .._solvers.embedding_search import embedding_search
 from .._solvers.relaxation import Relaxation
-from .._table import is_frame, take_rows, to_dense
 from .._translate import Columns, agree, lower, steps_of, why_wrappers_untrusted
 from .._translate.layers import Affine
 from .._translate.threshold import Threshold

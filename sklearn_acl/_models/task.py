@@ -12,10 +12,11 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from .._containers import take_rows
 from .._devices import CPU
 from .._memory import batches, check_fits
 from .._solvers import Region
-from .._table import Table, take_rows
+from .._table import Table
 from .._threat import Adversary, ThreatModel
 from .._translate import check_not_raw_text
 from .._typing import TableLike

@@ -1,7 +1,7 @@
 """Searches and bounds over a region of legal perturbations."""
 
 from .goals import ClassScore, Goal, Misclassify
-from .network import LocalNetwork
+from .local_network import LocalNetwork
 from .norms import NORMS
 from .pgd import Best, FixedStepSize, ascend
 from .region import Region, Switches

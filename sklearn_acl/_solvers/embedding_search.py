@@ -20,7 +20,8 @@ from .._attacks import GradientAttack
 from .._warnings import caught_warnings
 from .goals import Goal, Misclassify, check_scores
 from .gradient_search import gradient_search
-from .network import Affine, LocalNetwork
+from .local_network import LocalNetwork
+from .network import Affine
 from .pgd import Best, value_and_gradient
 from .problem import LONG_STEP, Problem
 from .random_search import finish_by_queries

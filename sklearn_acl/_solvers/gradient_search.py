@@ -14,7 +14,8 @@ from .._attacks import GradientAttack
 from . import sparse_starts
 from .goals import Goal, Misclassify, check_scores
 from .knapsack import knapsack_starts
-from .network import LocalNetwork, Monotone, Normalize
+from .local_network import LocalNetwork
+from .network import Monotone, Normalize
 from .norms import L1, LInf
 from .pgd import Best, value_and_gradient
 from .problem import LONG_STEP, SHORT_STEP, Problem

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from .._memory import slices
-from .network import Affine, LocalNetwork, Monotone
+from .local_network import LocalNetwork
+from .network import Affine, Monotone
 from .problem import Problem
 from .secants import finish, front_depth
 

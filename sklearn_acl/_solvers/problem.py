@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._memory import slices
 from .goals import Goal, check_scores
-from .network import LocalNetwork
+from .local_network import LocalNetwork
 from .pgd import AdaptiveStepSize, Best, ascend, value_and_gradient
 from .region import Region
 

@@ -9,7 +9,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from .network import Affine, LocalNetwork, Monotone, Normalize, is_preprocessing
+from .local_network import LocalNetwork, is_preprocessing
+from .network import Affine, Monotone, Normalize
 from .pgd import value_and_gradient
 from .problem import Problem
 

@@ -7,10 +7,11 @@ import torch
 from sklearn.base import BaseEstimator
 from torch import Tensor
 
-from .._table import Table, take_rows
+from .._containers import take_rows
+from .._table import Table
 from .._threat import Adversary
 from .._translate import Network, refuse, steps_of
-from .network import LocalNetwork
+from .local_network import LocalNetwork
 from .region import Region
 
 # Loose enough for an estimator that computes in float32.

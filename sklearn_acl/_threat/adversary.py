@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from .._table import Table, extremes
+from .._containers import extremes
+from .._table import Table
 from .._typing import TableLike
 from .._validation import check_number
 from .._writing import EXACT_INTEGERS

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
+from .._containers import take_rows
 from .._memory import small_chunks
-from .._table import take_rows
 from .._typing import Matrix
 from .inputs import Inputs
 from .pools import pools

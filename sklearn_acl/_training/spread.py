@@ -3,8 +3,8 @@
 import numpy as np
 from sklearn.preprocessing import StandardScaler
 
+from .._containers import extremes
 from .._memory import map_batches
-from .._table import extremes
 from .._typing import Matrix
 
 _ROUNDING = 1e-15

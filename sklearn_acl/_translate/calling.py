@@ -9,9 +9,9 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
+from .._containers import take_rows, to_dense
 from .._exceptions import UnsupportedError
 from .._memory import batches
-from .._table import take_rows, to_dense
 from .._typing import TableLike
 from .columns import Columns, Path
 from .differences import Differences

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from .._containers import to_dense
 from .._memory import slices
-from .._table import to_dense
 from .columns import Path
 from .edits import Edits, Output, rebuild
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._containers import to_dense
 from .._memory import batches, read_floats
-from .._table import to_dense
 from .._typing import Matrix
 from .columns import Columns
 from .layers import Affine, Monotone, Nonlinearity, Normalize

@@ -6,8 +6,8 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
+from .._containers import to_dense
 from .._exceptions import UnsupportedError
-from .._table import to_dense
 from .calling import CannotCallError, agrees_on_edited_rows, call, tabulate
 from .columns import Columns, Path
 from .dispatch import (

@@ -12,13 +12,8 @@ from sklearn.metrics import roc_auc_score
 
 from sklearn_acl._evaluation import intervals
 from sklearn_acl._solvers import Region
-from sklearn_acl._solvers.network import (
-    Activation,
-    Affine,
-    LocalNetwork,
-    Normalize,
-    PiecewiseLinear,
-)
+from sklearn_acl._solvers.local_network import LocalNetwork
+from sklearn_acl._solvers.network import Activation, Affine, Normalize, PiecewiseLinear
 from sklearn_acl._solvers.norms import NORMS, LInf
 from sklearn_acl._solvers.relaxation import Relaxation
 from sklearn_acl._solvers.relaxation.lines import enclose

@@ -12,7 +12,7 @@ from sklearn.ensemble import VotingClassifier
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC, NuSVC
 
-from ..._table import take_rows
+from ..._containers import take_rows
 from ..._translate import PiecewiseLinear, overridden
 from ..._translate.trees import is_tree_model
 from ..._typing import TableLike

@@ -5,9 +5,9 @@ from onnx import ModelProto
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.svm import SVC, NuSVC
 
+from ..._containers import as_container, take_rows
 from ..._exceptions import UnsupportedError
 from ..._memory import slices
-from ..._table import as_container, take_rows
 from ..._translate import steps_of
 from ..._translate.threshold import Threshold
 from ..._typing import TableLike

@@ -9,8 +9,9 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.ensemble import HistGradientBoostingClassifier
 
+from ..._containers import to_dense
 from ..._exceptions import UnsupportedError
-from ..._table import Table, to_dense
+from ..._table import Table
 from ..._translate.trees import read_ensemble
 from ..._translate.trees.ensemble import CATEGORY_BITS, Ensemble, Nodes
 from ..._typing import TableLike

@@ -11,9 +11,9 @@ from scipy.special import expit
 from torch import Tensor
 
 from ..._attacks import Attack, TreeAttack
+from ..._containers import take_rows
 from ..._progress import Progress
 from ..._solvers import ClassScore, Goal, Misclassify
-from ..._table import take_rows
 from ..base import Model, Proof
 from ..decision import refuse_certificate
 from ..task import AttackTask, Chunk

@@ -8,10 +8,10 @@ from scipy import sparse
 from scipy.special import logsumexp, softmax, xlogy
 
 from ..._attacks import TreeAttack
+from ..._containers import take_rows
 from ..._memory import slices
 from ..._solvers import ClassScore, Goal, Misclassify
 from ..._solvers.trees import TOLERANCE, Cutoffs, list_all, solve
-from ..._table import take_rows
 from ..task import AttackTask, Chunk
 from .decision_rule import DecisionRule
 from .front import Front

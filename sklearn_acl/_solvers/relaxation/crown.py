@@ -15,15 +15,8 @@ from torch import Tensor
 
 from ..._exceptions import UnsupportedError
 from ..._memory import slices
-from ..network import (
-    Affine,
-    LocalNetwork,
-    Monotone,
-    Normalize,
-    PiecewiseLinear,
-    SideBySide,
-    is_preprocessing,
-)
+from ..local_network import LocalNetwork, is_preprocessing
+from ..network import Affine, Monotone, Normalize, PiecewiseLinear, SideBySide
 from ..norms import LInf
 from ..region import Region
 from ..weights import times, weight_rows

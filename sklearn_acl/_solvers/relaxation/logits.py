@@ -6,7 +6,8 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from ..network import Affine, LocalNetwork, Normalize, is_preprocessing
+from ..local_network import LocalNetwork, is_preprocessing
+from ..network import Affine, Normalize
 from ..region import Region
 from ..weights import dense
 from .crown import Relaxation

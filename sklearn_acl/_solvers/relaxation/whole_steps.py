@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..._translate import MIN_NORM
-from ..network import LocalNetwork
+from ..local_network import LocalNetwork
 from ..region import Region
 
 _MAX_MOVES = 16

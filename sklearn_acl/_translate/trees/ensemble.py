@@ -8,8 +8,9 @@ from typing import Any, Literal
 import numpy as np
 from scipy.special import expit, softmax
 
+from ..._containers import to_dense
 from ..._memory import slices
-from ..._table import Table, to_dense
+from ..._table import Table
 from ..._typing import TableLike
 
 CATEGORY_BITS = 32
