@@ -9,6 +9,7 @@ from sklearn import config_context, get_config
 
 from ._typing import Matrix
 
+ASSUMED_WIDTH = 256  # of a row inside the user's estimator
 _CELLS_PER_BATCH = 2**23
 _CELLS_PER_MIB = 2**17  # of float64
 

@@ -75,7 +75,7 @@ class CostSearch:
         budgets = np.where(np.isinf(cost), self._epsilon, first * cost)
         check_unrefuted(np.flatnonzero(self._proven > cost))
         rows = np.flatnonzero((budgets > 0) & (self._proven == 0))
-        for retreat in _BACKOFF_FACTORS:
+        for backoff in _BACKOFF_FACTORS:
             if not len(rows):
                 break
             proof = self._certify(self._at(rows, budgets[rows]), rows, budgets[rows])
@@ -85,7 +85,7 @@ class CostSearch:
             rows, share = rows[~holds], np.array(_FALLBACK_SHARE)
             if scores is not None:
                 share = self._provable_share(rows, budgets[rows], scores[~holds])
-            budgets[rows] *= retreat * share
+            budgets[rows] *= backoff * share
         self._advance(0.2)
         return self._proven
 
@@ -118,20 +118,20 @@ class CostSearch:
         """Shorten each edit, then attack again with less than it costs."""
         edits = self._edits
         failed = np.zeros(len(edits.cost))  # the largest budget that found nothing
-        undercuts = _GRADIENT_REDUCTIONS if self._is_gradient else _OTHER_REDUCTIONS
+        reductions = _GRADIENT_REDUCTIONS if self._is_gradient else _OTHER_REDUCTIONS
         self._reduce(rows)
-        for undercut in undercuts:
+        for reduction in reductions:
             failed[failed > edits.cost] = 0  # a search can miss
             rows = rows[(1 - _SEARCH_TOLERANCE) * edits.cost[rows] > failed[rows]]
             ceiling = (1 - _SEARCH_TOLERANCE) * edits.cost[rows]
-            budgets = ceiling - undercut * (ceiling - failed[rows])
+            budgets = ceiling - reduction * (ceiling - failed[rows])
             evaded = self._evade(rows, budgets)
             missed = ~np.isin(rows, evaded)
             failed[rows[missed]] = budgets[missed]
             self._reduce(evaded)
             if self._is_gradient:  # each round gains far less than the one before
                 rows = rows[edits.cost[rows] < (1 - _LEAST_GAIN) * ceiling]
-            self._advance(0.5 / len(undercuts))
+            self._advance(0.5 / len(reductions))
 
     def _reduce(self, rows: np.ndarray) -> None:
         edits, norm = self._edits, self._model.task.adversary.threat.norm

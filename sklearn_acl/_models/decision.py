@@ -16,7 +16,7 @@ from .._translate import (
     ranks_by_probability,
     steps_of,
 )
-from .._translate.threshold import Threshold
+from .._translate.threshold import Threshold, first_true
 from .task import AttackTask
 
 _MIN_ROUNDING = 1e-9
@@ -101,17 +101,14 @@ def _errors(
 
 def threshold_logit(threshold: Threshold, link: Link | None, dtype: np.dtype) -> float:
     """Find where the second class takes over, in a dtype whose sigmoid saturates."""
-    low, high = -_WIDEST_THRESHOLD, _WIDEST_THRESHOLD
-    for _ in range(10):
-        logits = np.linspace(low, high, 1025)
+
+    def predicts_second(logits: np.ndarray) -> np.ndarray:
         scores = logits.astype(dtype)
         if threshold.on_probability and link is not None:
             scores = probabilities(np.column_stack([0 * scores, scores]), link)[:, 1]
-        second = threshold.predicts_second(scores)
-        if second.all() or not second.any():
-            return -np.inf if second[0] else np.inf
-        low, high = logits[second.argmax() - 1], logits[second.argmax()]
-    return high
+        return threshold.predicts_second(scores)
+
+    return first_true(predicts_second, _WIDEST_THRESHOLD, n_rounds=10)
 
 
 def _check_predictions(

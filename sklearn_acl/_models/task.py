@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._containers import take_rows
 from .._devices import CPU
-from .._memory import batches, check_fits
+from .._memory import ASSUMED_WIDTH, batches, check_fits
 from .._solvers import Region
 from .._table import Table
 from .._threat import Adversary, ThreatModel
@@ -23,7 +23,6 @@ from .._typing import TableLike
 
 _CELLS_PER_CHUNK = 2**20
 _MAX_CHUNK_ROWS = 2048
-_ASSUMED_WIDTH = 256  # of a row inside the estimator
 
 # Such as `predict`, with an output for each row. It gets a copy of the rows, since
 # a step may work in place.
@@ -132,7 +131,7 @@ class AttackTask:
 
     def call_on_clean(self, method: Method) -> np.ndarray:
         """Return a method's output on the clean rows."""
-        parts = batches(self.table.cells, _ASSUMED_WIDTH)
+        parts = batches(self.table.cells, ASSUMED_WIDTH)
         return np.concatenate([method(take_rows(self.table.X, p)) for p in parts])
 
     def is_correct(self, predicted: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 
 from .._containers import take_rows, to_dense
 from .._exceptions import UnsupportedError
-from .._memory import batches
+from .._memory import ASSUMED_WIDTH, batches
 from .._typing import TableLike
 from .columns import Columns, Path
 from .differences import Differences
@@ -19,7 +19,6 @@ from .dispatch import agree, refuse
 from .edits import Edits, Output, rebuild
 from .layers import Called
 
-_ASSUMED_WIDTH = 256  # of a row inside a step
 # Summing in another order, in float32, changes a result by about this share.
 _ROUNDING = 1e-4
 # Each costs several calls per row and gradient.
@@ -39,7 +38,7 @@ def tabulate(step: BaseEstimator, columns: Columns, path: Path) -> Columns:
     circuit, table = columns.circuit, columns.circuit.adversary.table
     parts = [
         Output.read(path(take_rows(table.X, rows)))
-        for rows in batches(table.cells, _ASSUMED_WIDTH)
+        for rows in batches(table.cells, ASSUMED_WIDTH)
     ]
     if len({part.cells.shape[1] for part in parts}) > 1:
         _refuse_batch_effects(step)

@@ -1,6 +1,7 @@
 """The decision threshold that a wrapper puts on a classifier of two classes."""
 
 import copy
+from collections.abc import Callable
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -43,6 +44,23 @@ class Threshold:
         The answer never falls as a score rises.
         """
         return self._wrapper.predict(scores[:, None]) == self._wrapper.classes_[1]
+
+
+def first_true(
+    is_past: Callable[[np.ndarray], np.ndarray], limit: float, *, n_rounds: int
+) -> float:
+    """Find where a monotone test turns true; infinite if not within ±`limit`.
+
+    Each round tests a grid of points, and narrows the interval 1,024 times.
+    """
+    low, high = -limit, limit
+    for _ in range(n_rounds):
+        points = np.linspace(low, high, 1025)
+        past = is_past(points)
+        if past[0] or not past[-1]:
+            return -np.inf if past[0] else np.inf
+        low, high = points[past.argmax() - 1], points[past.argmax()]
+    return high
 
 
 class _GivenScores(ClassifierMixin, BaseEstimator):

@@ -1,11 +1,9 @@
 """From the trees' sums to the estimator's classes and scores, rounding included."""
 
-from collections.abc import Callable
-
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from ..._translate.threshold import Threshold
+from ..._translate.threshold import Threshold, first_true
 from ..._translate.trees import Ensemble
 
 _WIDEST_MARGIN = 1e9
@@ -42,21 +40,12 @@ class DecisionRule:
         return self.rounded(ensemble.probabilities(sums)[:, 1], error)
 
     def _crossing(self, threshold: Threshold, error: int) -> float:
-        if not threshold.on_probability:
-            return _first_true(threshold.predicts_second)
-        return _first_true(
-            lambda margins: threshold.predicts_second(
-                self.probability(margins, error).astype(self._ensemble.dtype)
-            )
-        )
+        """Find the margin at which the second class takes over."""
 
+        def predicts_second(scores: np.ndarray) -> np.ndarray:
+            if threshold.on_probability:
+                scores = self.probability(scores, error).astype(self._ensemble.dtype)
+            return threshold.predicts_second(scores)
 
-def _first_true(is_past: Callable[[np.ndarray], np.ndarray]) -> float:
-    low, high = -_WIDEST_MARGIN, _WIDEST_MARGIN
-    for _ in range(8):
-        margins = np.linspace(low, high, 1025)
-        past = is_past(margins)
-        if past[0] or not past[-1]:
-            return low if past[0] else high
-        low, high = margins[past.argmax() - 1], margins[past.argmax()]
-    return high
+        margin = first_true(predicts_second, _WIDEST_MARGIN, n_rounds=8)
+        return min(max(margin, -_WIDEST_MARGIN), _WIDEST_MARGIN)
