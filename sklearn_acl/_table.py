@@ -216,6 +216,7 @@ class Table:
     def _read(
         self, column: int, values: np.ndarray, is_categorical: bool
     ) -> np.ndarray:
+        """Return a column's cells, (n_rows,), and record its levels if it has any."""
         if values.dtype.kind in "biuf" and not is_categorical:
             return values
         # `tolist` would turn the finest dates into integers.

@@ -33,6 +33,7 @@ def score_attacked(
     y: ArrayLike,
     weights: np.ndarray | None,
 ) -> float:
+    """Apply a scorer to the attacked rows. `y` and `weights` have shape (n_rows,)."""
     task, scorer = responses.task, get_scorer(scoring)
     estimator = task.estimator
     options = {} if weights is None else {"sample_weight": weights}

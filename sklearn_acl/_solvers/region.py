@@ -322,6 +322,7 @@ class Region:
         return reduce(partial(better, weights), deltas)
 
     def _bound_unrelated(self, weights: Tensor, tight: bool) -> Tensor:
+        """Bound `weights` · δ, (n_rows,), without formulas and constraints."""
         switches, ball, fixed = self.switches, self._ball, weights.detach()
         if switches is None or switches.prices is None:
             bound = ball.upper_bound(weights, tight)

@@ -39,6 +39,11 @@ class Switches:
         share: np.ndarray,
         like: Tensor,
     ) -> "Switches | None":
+        """Bind the categories to rows, or return None if no level can be entered.
+
+        `coordinates` has shape (n_rows, n_coordinates), `attacked` (n_rows,), and
+        `share`, the multiple of ε that each row gets, (n_rows, 1) or (1, 1).
+        """
         categories = adversary.categories
         if not categories.can_enter.any():
             return None

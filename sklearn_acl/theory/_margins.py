@@ -85,6 +85,7 @@ class Margins:
         return n_members * (len(self.ball.budget) + sum(widths)) + widths[-1] ** 2
 
     def _lowest(self, tuples: np.ndarray) -> np.ndarray:
+        """Bound the margins, (n, k), of tuples of shape (n, 2 + k, n_features)."""
         n, n_members, n_features = tuples.shape
         embedding = self.embedding._replace(normalize=self.temperature is not None)
         embedded = embedding(tuples.reshape(-1, n_features)).reshape(n, n_members, -1)

@@ -4,6 +4,7 @@ A translation rounds differently from the steps that it stands for. So rows are 
 in the user's own dtypes and put through the user's own steps, and the floats bisected.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from ..._memory import slices
 from ..._solvers.trees import Segments
 from ..._table import Table
 from ..._threat import Adversary
+from ..._typing import TableLike
 from .front import Front
 
 _CELLS_PER_CALL = 2**16  # up to here, a call of the steps costs mostly overhead
@@ -32,11 +34,11 @@ class Probe:
         self, columns: np.ndarray, values: np.ndarray, features: np.ndarray
     ) -> np.ndarray:
         """Return one feature for each query."""
-        return self._ask(columns, values, self._front.features, features)
+        return self._query(columns, values, self._front.features, features)
 
     def stored(self, columns: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Return the values as their columns' dtypes hold them."""
-        return self._ask(columns, values, lambda X: Table(X).rows(), columns)
+        return self._query(columns, values, lambda X: Table(X).rows(), columns)
 
     def cuts(
         self, columns: np.ndarray, features: np.ndarray, limits: np.ndarray, ends: Any
@@ -65,9 +67,18 @@ class Probe:
             )
         return self.stored(columns, _floats(low)), self.stored(columns, _floats(high))
 
-    def _ask(
-        self, columns: np.ndarray, values: np.ndarray, read: Any, outputs: np.ndarray
+    def _query(
+        self,
+        columns: np.ndarray,
+        values: np.ndarray,
+        read: Callable[[TableLike], np.ndarray],
+        outputs: np.ndarray,
     ) -> np.ndarray:
+        """Put each value in its column of a template row, and read one output of it.
+
+        `read` maps rows to (n_rows, n_outputs). The other arguments and the result have
+        shape (n_queries,). Queries of different columns share a row where they can.
+        """
         adversary, answers = self._adversary, np.empty(len(columns))
         table, integer = adversary.table, adversary.integer
         values = np.where(integer[columns], values.round(), values)

@@ -83,6 +83,10 @@ class Grid:
         return bool(is_inside.all() and (templates[other[2] >= 0] >= 0).all())
 
     def _sliding_axes(self, low: np.ndarray, high: np.ndarray) -> Iterator[_Axis]:
+        """Cut each numeric column where a split changes its answer.
+
+        `low` and `high` give the range of values to cover, by column.
+        """
         front, probe = self._front, self._probe
         features = np.flatnonzero(np.isin(front.variable, self.columns))
         features, spans = self._spans(features, low, high)

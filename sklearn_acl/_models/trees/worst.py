@@ -65,6 +65,11 @@ class WorstEdits:
         value: np.ndarray,
         is_wrong: np.ndarray,
     ) -> None:
+        """Keep each row's best edit, if it beats the one held.
+
+        `delta` has shape (n_edits, n_coordinates), `sums` (n_edits, n_classes), and the
+        other arguments (n_edits,).
+        """
         # In a tie only the estimator knows which edit changes the class, so it leads.
         order = np.lexsort((-value, ~is_wrong, rows))
         best = order[np.unique(rows[order], return_index=True)[1]]

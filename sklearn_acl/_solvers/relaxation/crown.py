@@ -160,6 +160,11 @@ class Relaxation:
         high: Tensor,
         separate: Tensor,
     ) -> Lines:
+        """Choose the tightest valid lines around a map, for each of its inputs.
+
+        `low`, `clean` and `high` have shape (n_rows, width). `separate` marks the
+        inputs that each depend on a coordinate of their own.
+        """
         if self._is_box and separate.all():
             return chord(layer, low, high)
         lines, has_jumps = enclose(layer, low, high), isinstance(layer.blur, Tensor)

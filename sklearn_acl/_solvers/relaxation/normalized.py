@@ -94,6 +94,7 @@ class Normalized:
         return value / length.clamp_min(MIN_NORM)
 
     def _lowest_ratio(self, rows: Tensor, weights: Tensor, n_iterations: int) -> Tensor:
+        """Bound `weights` · x / ‖x‖ from below, (n_queries,)."""
         bound = -vector_norm(weights, _DUAL_NORMS[self.norm], dim=1)
         bound = bound.maximum(
             self._over_length(self._lowest_input(rows, weights), rows)
@@ -107,9 +108,8 @@ class Normalized:
         fixed = query = weights.detach()
         point = self.inputs.clean_outputs[rows, : self.width]
         for _ in range(n_iterations - 1):
-            vertex = self.inputs.outputs_at_minimizer(rows, self._padded(query))[
-                :, : self.width
-            ]
+            vertex = self.inputs.outputs_at_minimizer(rows, self._padded(query))
+            vertex = vertex[:, : self.width]
             level, point = self._line_search(rows, fixed, point, vertex)
             slope, shift = self._plane_above(rows, point)
             slope = torch.where(level[:, None] < 0, self._plane_below(point), slope)
