@@ -48,7 +48,7 @@ def solve_exactly(
     states = _undominated(program, leaves, states)
     if not program.choices.states.sum(states).all():
         return MilpResult(cutoff)
-    model, bound = _Model(program, leaves, states), np.inf
+    model, bound, chosen = _Model(program, leaves, states), np.inf, np.zeros(0, int)
     for _ in range(_MAX_ROUNDS):
         result = model.maximize(cutoff, max_nodes)
         if result.status == _INFEASIBLE:
@@ -57,7 +57,9 @@ def solve_exactly(
             break
         best = result.fun if result.mip_dual_bound is None else result.mip_dual_bound
         bound = max(program.constant[0] - best / _MAGNIFY, cutoff)
-        chosen = model.chosen(result.x)
+        previous, chosen = chosen, model.chosen(result.x)
+        if np.array_equal(chosen, previous):  # too close to a limit to place or cut
+            break
         if (moves := model.place_or_cut(chosen)) is not None:
             return MilpResult(bound, np.flatnonzero(states)[chosen], moves)
     return MilpResult(bound)
@@ -164,14 +166,17 @@ class _Model:
         self, states: np.ndarray, spare: np.ndarray
     ) -> tuple[np.ndarray | None, float]:
         """Return the tied variables' moves, or else the budget known to be lacking."""
+        moves = np.full(len(states), np.nan)
         for _ in range(_MAX_ROUNDS):
             if (placed := self._cheapest_moves(states, spare[CONSTRAINTS:])) is None:
                 return None, np.inf
-            moves, least_cost = placed
+            previous, (moves, least_cost) = moves, placed
             if self._cost(moves).sum() <= spare[BUDGET]:
                 return moves, 0
             if least_cost > spare[BUDGET] or self._choices.power == 1:
                 return None, least_cost - spare[BUDGET]
+            if np.array_equal(moves, previous):  # its tangents are there already
+                break
             self._add_tangents(moves)
         return None, 0
 
@@ -179,14 +184,17 @@ class _Model:
         self, states: np.ndarray, slack: np.ndarray
     ) -> tuple[np.ndarray, float] | None:
         """Return the tied variables' moves, and a lower bound on their cost."""
-        if not len(states):
-            return (np.zeros(0), 0.0) if (slack >= -_ERROR).all() else None
         (low, high), zeros = self._ends[states].T, np.zeros(len(states))
+        shortest, coefficients = zeros.clip(low, high), self._slides.coefficients
+        if (shortest @ coefficients <= slack + _ERROR).all():
+            return shortest, self._cost(shortest).sum()
+        if not len(states):
+            return None
         columns = slice(self._spans[2].start, None)
         moves, costs = self._moves[:, columns], self._costs[:, columns]
         rows = [
             (moves, low, high),
-            (sparse.csr_array(self._slides.coefficients.T) @ moves, -np.inf, slack),
+            (sparse.csr_array(coefficients.T) @ moves, -np.inf, slack),
             *((row.A[:, columns], row.lb, row.ub) for row in self._tangents),
         ]
         result = milp(
@@ -200,7 +208,13 @@ class _Model:
             return None
         found = moves @ result.x
         found = np.where(self._slides.is_integer, found.round(), found)
-        return found.clip(low, high), result.fun / _MAGNIFY - _ERROR
+        found = found.clip(low, high)
+        # The tangents price a short move at 0, but a spent budget has no room for it.
+        for is_it in np.eye(len(found), dtype=bool):
+            shorter = np.where(is_it, shortest, found)
+            if (shorter @ coefficients <= slack + _ERROR).all():
+                found = shorter
+        return found, result.fun / _MAGNIFY - _ERROR
 
     def _cost(self, moves: np.ndarray) -> np.ndarray:
         if np.isinf(self._choices.power):

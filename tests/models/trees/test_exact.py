@@ -228,6 +228,17 @@ def test_the_cost_of_making_room_has_a_closed_form(norm, no_listing):
     assert np.linalg.norm((moved - X)[0], norm) <= cost + 1e-4
 
 
+@pytest.mark.parametrize(("b", "epsilon"), [(2, 2), (1, 5**0.5)])
+def test_whole_steps_that_leave_no_budget_for_a_tied_number(b, epsilon, no_listing):
+    tree = make_trees("tree").fit([[1.0, 0, 0], [2.0, 0, 0]], [0, 1])
+    threat = ThreatModel(
+        norm=2, integer=[0, 1], constraints=["x0 <= x1", "x2 <= x0 + 1"]
+    )
+    X = np.array([[0.0, b, 0.5]])
+    moved = adversarial_examples(tree, X, [0], epsilon=epsilon, threat=threat)
+    assert moved.tolist() == [[2, 2, 0.5]]
+
+
 def test_one_hot_columns_and_a_limit_on_switches(no_listing):
     def one_hot(X):
         return pd.get_dummies(X, dtype=float)
