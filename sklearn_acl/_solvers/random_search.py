@@ -51,6 +51,8 @@ def random_search(
         )
         if region.norm.order < math.inf and start is None:
             search.sweep_columns()
+        if region.switches is not None and start is None:
+            search.sweep_levels(region.switches)
         search.climb()
         result[rows] = search.best.delta
     return result
@@ -126,6 +128,16 @@ class _Search:
         ranks = slopes.abs().argsort(dim=1, descending=True).argsort(dim=1)
         for power in range(1, min(n_edits.bit_length() + 1, self.n_left)):
             self._query(region.maximize(slopes * (ranks < 2**power))[None])
+
+    def sweep_levels(self, switches: Switches) -> None:
+        """Try each level in turn, if there are few: random draws could miss one."""
+        if not 0 < len(switches.targets) <= _SWEEP_SHARE * self.n_left:
+            return
+        for levels in switches.targets.split(self._stack_size):
+            positions = self.best.delta.repeat(len(levels), 1)
+            forced = levels.repeat_interleave(len(self.best.delta))[:, None]
+            positions = switches.force_levels(positions, forced)
+            self._query(positions.view(len(levels), *self.best.delta.shape))
 
     def climb(self) -> None:
         """Mutate the best δ, and keep what the model does no better on."""
