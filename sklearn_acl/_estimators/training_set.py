@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
-from .._containers import extremes, has_categories, take_rows
+from .._containers import has_categories, take_rows
 from .._table import Table
 from .._threat import Adversary
 from .._training import Inputs, Labels, Recipe, spread
@@ -118,10 +118,7 @@ def _features(preprocessor: BaseEstimator | None, table: Table) -> Matrix:
 
 def _adversary(encoder: BaseEstimator, table: Table) -> Adversary:
     if isinstance(encoder.epsilon, str) and encoder.epsilon == "auto":
-        cells = table.cells
-        if np.isinf(extremes(cells)).any():  # which a preprocessor may drop or clip
-            cells = np.where(np.isinf(table.rows()), np.nan, table.rows())
-        deviations = spread(cells)[1]
+        deviations = spread(table.cells)[1]
         adversary = Adversary(encoder.threat, table, _AUTO_EPSILON, deviations)
     else:
         check_number(encoder.epsilon, 'epsilon, unless "auto",')

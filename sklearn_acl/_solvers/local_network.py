@@ -66,7 +66,7 @@ class LocalNetwork:
             module.to(device, torch.float64 if position < depth else dtype)
         base = torch.from_numpy(network.first_layer(coordinates))
         weight = network.slopes
-        per_unit = sparse.diags_array(unit)
+        per_unit = sparse.diags_array(unit, dtype=np.float64)
         slopes = weight @ per_unit if sparse.issparse(weight) else weight * unit
         dtype = torch.float64 if depth else dtype
         return cls(base.to(device, dtype), as_tensor(slopes).to(device, dtype), modules)

@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.preprocessing import StandardScaler
 
-from .._containers import extremes
+from .._containers import extremes, to_dense
 from .._memory import map_batches
 from .._typing import Matrix
 
@@ -13,13 +13,16 @@ _MIN_SPREAD_IN_BUDGETS = 4.0
 
 
 def spread(X: Matrix) -> tuple[np.ndarray, np.ndarray]:
-    """Return the mean and standard deviation of each column, ignoring NaN."""
+    """Return the mean and standard deviation of each column's finite cells."""
+    least, greatest = extremes(X)
+    if np.isinf([least, greatest]).any():  # which a preprocessor may drop or clip
+        cells = to_dense(X)
+        return spread(np.where(np.isinf(cells), np.nan, cells))
     # Not partial_fit, which loses a column for good if one batch has only NaN there.
     counts, means, variances = np.stack(map_batches(_moments, X), axis=1)
     shares = counts / counts.sum(axis=0).clip(min=1)
     mean = (shares * means).sum(axis=0)
     variance = (shares * (variances + (means - mean) ** 2)).sum(axis=0)
-    least, greatest = extremes(X)
     varies = greatest - least > _ROUNDING * np.abs(mean)
     return mean, np.where(varies, np.sqrt(variance), 0)
 
