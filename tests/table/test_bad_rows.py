@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 from sklearn.preprocessing import MaxAbsScaler
 
-from sklearn_acl import TrainingRecorder, certify
+from sklearn_acl import ThreatModel, TrainingRecorder, certify
 
 from ..helpers import small_encoder
 from ..outcomes import (
@@ -74,13 +74,13 @@ def test_bad_rows_get_a_message_that_names_the_cause(name):
             call(rows, y)
 
 
-def test_numbers_held_as_strings_are_not_scored_as_if_they_were_safe():
+def test_numbers_held_as_strings_are_frozen_with_a_warning():
     rows = frame(X).astype({"a": str})
-    with (
-        pytest.warns(UserWarning, match="Nothing moves in column 'a'"),
-        pytest.raises(ValueError, match="numbers as strings"),
-    ):
-        certify(pipeline().fit(rows, y), rows, y, epsilon=0.25)
+    model, frozen = pipeline().fit(rows, y), ThreatModel(immutable=["a"])
+    with pytest.warns(UserWarning, match="Nothing moves in column 'a'"):
+        certificate = certify(model, rows, y, epsilon=0.25)
+    expected = certify(model, frame(X), y, epsilon=0.25, threat=frozen)
+    np.testing.assert_array_equal(certificate.certified, expected.certified)
 
 
 def test_the_recorder_needs_a_label_for_each_row():

@@ -88,13 +88,14 @@ def test_every_dtype_of_a_mixed_frame_gives_one_result(rows):
     ],
     ids=["category", "strings", "polars strings", "polars Enum"],
 )
-def test_a_gap_among_categories_stays_and_a_new_level_may_come(rows):
+def test_a_missing_value_among_categories_stays_and_a_new_level_may_come(rows):
     steps = make_column_transformer(
         (StandardScaler(), [0]), (OneHotEncoder(handle_unknown="ignore"), [1])
     )
     model = pipeline(preprocessor=steps, max_iter=4).fit(rows, y)
     threat = ThreatModel(categories={"kind": ["new"]})
-    moved = adversarial_examples(model, rows, y, epsilon=0.25, threat=threat)
+    with pytest.warns(UserWarning, match="neither X nor OneHotEncoder has such"):
+        moved = adversarial_examples(model, rows, y, epsilon=0.25, threat=threat)
     kinds = pd.Series(list(moved["kind"]))
     np.testing.assert_array_equal(kinds.isna(), np.arange(160) % 4 == 2)
     assert (kinds == "new").any()

@@ -197,7 +197,10 @@ def test_a_wide_frame_keeps_its_index_its_order_and_the_dtypes_that_fit():
 @pytest.mark.parametrize("held", [" tcp", "TCP", "'tcp'"])
 def test_a_level_in_another_spelling_warns(held):
     rows = FRAME.assign(proto=np.where(y, held, "udp"))
-    with pytest.warns(UserWarning, match="'tcp' for column 'proto'"):
+    with (
+        pytest.warns(UserWarning, match="encoded as an unknown one"),
+        pytest.warns(UserWarning, match="'tcp' for column 'proto'"),
+    ):
         attack(fit(rows, ["proto"]), rows, categories={"proto": ["tcp", "udp"]})
 
 

@@ -6,10 +6,10 @@ import sklearn
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
-from sklearn.feature_selection import VarianceThreshold
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
+from sklearn.random_projection import GaussianRandomProjection
 
 from sklearn_acl import LabeledOnly, ThreatModel
 from sklearn_acl._training import spread
@@ -71,7 +71,7 @@ def test_a_large_table_carries_no_perturbations(monkeypatch):
         ({"hidden_layer_sizes": (512,)}, 2, "first layer.*hidden_layer_sizes"),
         ({"batch_size": 600}, 2, "Lower batch_size"),
         ({}, 250, "Lower the number of classes"),
-        ({"preprocessor": VarianceThreshold()}, 2, "keep fewer columns"),
+        ({"preprocessor": GaussianRandomProjection(300)}, 2, "keep fewer columns"),
     ],
 )
 def test_a_fit_past_the_limit_says_what_to_lower(params, n_classes, advice):
