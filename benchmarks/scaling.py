@@ -383,14 +383,14 @@ TABLES = {
 }
 
 
-def report(part: str, sizes: Sizes, records: Records) -> None:
+def report(part: str, cases: list[Case], records: Records) -> None:
     frame = records.to_frame()
     frame["added_mb"] = frame["peak_mb"] - frame["imports_mb"]
     on_record = {
         Case(run.part, run.operation, run.rows, run.columns): run
         for run in frame.itertuples()
     }
-    runs = [on_record[case] for case in cases_of(part, sizes)]
+    runs = [on_record[case] for case in cases if case.part == part]
     title, table = TABLES[part]
     index = [run.operation for run in runs]
     print_table(title, "Operation", pd.DataFrame(table(runs), index))
@@ -404,6 +404,7 @@ def parse_args(argv: list[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("--quick", action="store_true", help="tiny sizes, in scaling-quick.csv")
     add("--only", nargs="+", choices=PARTS, default=PARTS, help="the parts to run")
+    add("--skip", nargs="+", default=[], help="operations, as the tables name them")
     add("--out", type=Path, default=Path("results"), help="for the CSV and the models")
     return parser.parse_args(argv)
 
@@ -415,6 +416,7 @@ def main(argv: list[str] | None = None) -> None:
     records, models = Records(args.out / f"{name}.csv"), args.out / f"{name}-models"
     models.mkdir(parents=True, exist_ok=True)
     cases = [case for part in args.only for case in cases_of(part, sizes)]
+    cases = [case for case in cases if case.operation not in args.skip]
     with TemporaryDirectory() as scratch:
         for case in cases:
             if not records.has(asdict(case)):
@@ -423,7 +425,7 @@ def main(argv: list[str] | None = None) -> None:
                     in_own_process(case, Files(Path(scratch), models), sizes)
                 )
     for part in args.only:
-        report(part, sizes, records)
+        report(part, cases, records)
 
 
 if __name__ == "__main__":
