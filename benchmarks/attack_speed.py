@@ -59,7 +59,7 @@ def many_levels() -> Job:
     )
     model = make_pipeline(front, MLPClassifier((32,), max_iter=3, random_state=0))
     threat = acl.ThreatModel(categories={"shop": levels})
-    return model.fit(frame, y), frame[:50], y[:50], {"epsilon": 0.1, "threat": threat}
+    return model.fit(frame, y), frame[:10], y[:10], {"epsilon": 0.1, "threat": threat}
 
 
 def plain_network() -> Job:
@@ -81,7 +81,7 @@ def default_pipeline() -> Job:
 
 JOBS = {
     "200 queries, 50 rows of a 500-column DataFrame": wide_frame,
-    "Switching among 6,000 levels, 50 rows": many_levels,
+    "Switching among 6,000 levels, 10 rows": many_levels,
     "ℓ∞, 3,000 rows, MLPClassifier": plain_network,
     "ℓ∞, 3,000 rows, each release's default Pipeline": default_pipeline,
 }
