@@ -174,7 +174,7 @@ CELL_BY_CELL = [
 ]
 
 
-@pytest.mark.parametrize("step", CELL_BY_CELL, ids=repr)
+@pytest.mark.parametrize("step", CELL_BY_CELL, ids=lambda step: type(step).__name__)
 def test_a_map_of_each_cell_keeps_ties_and_missing_values(step):
     rows, new = (with_missing(rows.round(1).clip(min=0)) for rows in (X, WIDER))
     model = logistic(step, SimpleImputer(add_indicator=True)).fit(rows, y)

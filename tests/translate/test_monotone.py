@@ -46,7 +46,7 @@ WITH_CORNERS = [
 
 
 def name(step):
-    return " ".join(str(step).split())[-50:]
+    return type(step).__name__
 
 
 def ties(n_rows=80):
