@@ -7,6 +7,7 @@ import pandas as pd
 from sklearn.compose import make_column_transformer
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -24,6 +25,20 @@ def blobs(n_rows=120, n_columns=4, n_classes=2, seed=0, spread=1.0):
 def small_encoder(**params):
     defaults = {"hidden_layer_sizes": (16,), "max_iter": 10, "random_state": 0}
     return AdversarialContrastiveEncoder(**{**defaults, **params})
+
+
+def encoder(**params):
+    """A small encoder that learns in three epochs."""
+    return small_encoder(**{"max_iter": 3, "learning_rate": 0.02, **params})
+
+
+def pipeline(*first, **params):
+    return make_pipeline(*first, encoder(**params), LogisticRegression())
+
+
+def shrink_batches(monkeypatch, n_cells):
+    monkeypatch.setattr("sklearn_acl._memory._CELLS_PER_BATCH", n_cells)
+    monkeypatch.setattr("sklearn_acl._models.task._CELLS_PER_CHUNK", n_cells)
 
 
 def small_mlp(**params):

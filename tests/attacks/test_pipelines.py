@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from sklearn.decomposition import PCA
-from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
@@ -17,19 +16,11 @@ from sklearn_acl import (
     make_gap_scorer,
 )
 
-from ..helpers import blobs, small_encoder
+from ..helpers import blobs, pipeline
 
 X, y = blobs(160)
 ATTACKER = {"epsilon": 0.2, "attack": GradientAttack(n_steps=2, n_restarts=1)}
 AUC, GAP = make_adversarial_scorer(**ATTACKER), make_gap_scorer(**ATTACKER)
-
-
-def encoder(**params):
-    return small_encoder(**{"max_iter": 3, "learning_rate": 0.02, **params})
-
-
-def pipeline(*first, **params):
-    return make_pipeline(*first, encoder(**params), LogisticRegression())
 
 
 def test_a_pipeline_or_search_is_attacked_or_its_step_is_named():

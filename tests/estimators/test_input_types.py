@@ -7,8 +7,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from sklearn_acl import (
@@ -19,19 +17,11 @@ from sklearn_acl import (
     make_gap_scorer,
 )
 
-from ..helpers import blobs, small_encoder
+from ..helpers import blobs, pipeline
 
 X, y = blobs(160)
 ATTACKER = {"epsilon": 0.2, "attack": GradientAttack(n_steps=2, n_restarts=1)}
 AUC, GAP = make_adversarial_scorer(**ATTACKER), make_gap_scorer(**ATTACKER)
-
-
-def encoder(**params):
-    return small_encoder(**{"max_iter": 3, "learning_rate": 0.02, **params})
-
-
-def pipeline(*first, **params):
-    return make_pipeline(*first, encoder(**params), LogisticRegression())
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int64])
@@ -61,6 +51,7 @@ READ_ONLY = """
 from functools import partial
 from sklearn_acl import certify
 from tests.estimators.test_input_types import *
+from tests.helpers import encoder
 
 for dtype, wrap in (("f4", np.asarray), ("f8", partial(pd.DataFrame, copy=False))):
     rows = X.astype(dtype)

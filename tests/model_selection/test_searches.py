@@ -13,18 +13,10 @@ from sklearn_acl import (
     make_gap_scorer,
 )
 
-from ..helpers import blobs, small_encoder
+from ..helpers import blobs, encoder, pipeline
 
 ATTACKER = {"epsilon": 0.2, "attack": GradientAttack(n_steps=2, n_restarts=1)}
 AUC, GAP = make_adversarial_scorer(**ATTACKER), make_gap_scorer(**ATTACKER)
-
-
-def encoder(**params):
-    return small_encoder(**{"max_iter": 3, "learning_rate": 0.02, **params})
-
-
-def pipeline(*first, **params):
-    return make_pipeline(*first, encoder(**params), LogisticRegression())
 
 
 def test_a_parallel_search_on_a_memory_map_equals_one_in_memory(tmp_path):

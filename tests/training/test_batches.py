@@ -7,23 +7,13 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
 from skorch.callbacks import Callback
 
 from sklearn_acl import ThreatModel, make_adversarial_scorer
 
-from ..helpers import blobs, small_encoder
+from ..helpers import blobs, encoder, pipeline
 
 X, y = blobs(160)
-
-
-def encoder(**params):
-    return small_encoder(**{"max_iter": 3, "learning_rate": 0.02, **params})
-
-
-def pipeline(*first, **params):
-    return make_pipeline(*first, encoder(**params), LogisticRegression())
 
 
 class Watch(Callback):

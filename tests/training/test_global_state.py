@@ -25,20 +25,12 @@ from sklearn_acl import (
 )
 
 from ..fake_gpu import FakeGpu
-from ..helpers import blobs, small_encoder
+from ..helpers import blobs, encoder, pipeline
 
 X, y = blobs(160)
 FEW = np.where(np.arange(160) < 20, y, np.nan)
 ATTACKER = {"epsilon": 0.2, "attack": GradientAttack(n_steps=2, n_restarts=1)}
 AUC, GAP = make_adversarial_scorer(**ATTACKER), make_gap_scorer(**ATTACKER)
-
-
-def encoder(**params):
-    return small_encoder(**{"max_iter": 3, "learning_rate": 0.02, **params})
-
-
-def pipeline(*first, **params):
-    return make_pipeline(*first, encoder(**params), LogisticRegression())
 
 
 class Watch(Callback):

@@ -14,15 +14,10 @@ from sklearn.random_projection import GaussianRandomProjection
 from sklearn_acl import LabeledOnly, ThreatModel
 from sklearn_acl._training import spread
 
-from ..helpers import blobs, small_encoder
+from ..helpers import blobs, shrink_batches, small_encoder
 
 X, y = blobs(600, n_columns=8)
 SPARSE = sparse.csr_array(X * (np.abs(X) > 1))
-
-
-def shrink_batches(monkeypatch, n_cells):
-    monkeypatch.setattr("sklearn_acl._memory._CELLS_PER_BATCH", n_cells)
-    monkeypatch.setattr("sklearn_acl._models.task._CELLS_PER_CHUNK", n_cells)
 
 
 def fit(rows, labels=y, **params):
