@@ -13,7 +13,7 @@ from sklearn.base import (
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._containers import as_container
+from .._data.containers import as_container
 from .._threat import ThreatModel
 from .._translate import Columns, lower, translate
 from .._translate.embedding import ColumnMaps, Embedding, Layer

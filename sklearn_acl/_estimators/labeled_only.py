@@ -10,8 +10,8 @@ from sklearn.utils import Tags, check_consistent_length, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from .._containers import take_rows
-from .._labels import split_labels
+from .._data.containers import take_rows
+from .._data.labels import split_labels
 from .._translate import unwrap
 from .._typing import TableLike
 from .saved import Versioned

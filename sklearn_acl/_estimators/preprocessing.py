@@ -11,8 +11,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.preprocessing import TargetEncoder
 from sklearn.utils import check_array
 
-from .._containers import take_rows
-from .._table import Table
+from .._data.containers import take_rows
+from .._data.table import Table
 from .._typing import Matrix
 from .supervision import Supervision
 

@@ -9,8 +9,8 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_consistent_length
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._containers import as_container, is_frame
-from .._labels import split_labels
+from .._data.containers import as_container, is_frame
+from .._data.labels import split_labels
 from .._translate import Columns, translate
 from .._typing import TableLike
 from .reference import ReferenceRows, keep_rows

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._containers import take_rows
+from .._data.containers import take_rows
 from .._typing import TableLike
 
 

@@ -11,7 +11,7 @@ from sklearn.utils import check_array
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from .._labels import is_marker, split_labels
+from .._data.labels import is_marker, split_labels
 
 
 @dataclass(frozen=True)

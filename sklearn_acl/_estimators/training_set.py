@@ -9,8 +9,8 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
-from .._containers import has_categories, take_rows
-from .._table import Table
+from .._data.containers import has_categories, take_rows
+from .._data.table import Table
 from .._threat import Adversary
 from .._training import Inputs, Labels, Recipe, spread
 from .._translate import check_not_raw_text

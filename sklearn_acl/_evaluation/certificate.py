@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from .._labels import split_labels
+from .._data.labels import split_labels
 from .._threat import ThreatModel
 from .._typing import TableLike
 from .metrics import classwise_auc, has_every_class

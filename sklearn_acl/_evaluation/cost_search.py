@@ -6,9 +6,9 @@ import numpy as np
 
 from .._attacks import Attack, GradientAttack, TreeAttack
 from .._exceptions import UnsupportedError
-from .._models import Model, Proof
-from .._models.linear import LinearModel
-from .._models.network import NetworkModel
+from .._models.base import Model, Proof
+from .._models.linear.model import LinearModel
+from .._models.network.model import NetworkModel
 from .._progress import Progress
 from .edits import Edits
 from .oracle import Oracle

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .._memory import slices
-from .._models import AttackTask
+from .._models.task import AttackTask
 from .._threat import whole_steps
 from .oracle import Oracle, Predictions
 

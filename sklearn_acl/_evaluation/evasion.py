@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from .._attacks import Attack, check_attack
-from .._models import Model
+from .._models.base import Model
 from .._progress import Progress, progress_bar
 from .._threat import ThreatModel
 from .._typing import TableLike

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.special import logit
 
-from .._containers import take_rows
-from .._models import Model
-from .._models.decision import threshold_logit
+from .._data.containers import take_rows
+from .._models.base import Model
+from .._models.network.decision import threshold_logit
 from .._models.scores import Scores
 from .._translate.threshold import Threshold
 from .._typing import TableLike

@@ -14,8 +14,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from .._attacks import Attack
-from .._models import AttackTask, Model, read_model
+from .._models.base import Model
+from .._models.read import read_model
 from .._models.scores import Scores
+from .._models.task import AttackTask
 from .._warnings import caught_warnings
 
 # What other scorers are likely to ask for. Each costs little beside an attack.

@@ -13,6 +13,7 @@ from sklearn.semi_supervised import SelfTrainingClassifier
 from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
+from .._data.labels import is_marker, is_missing, is_number, split_labels
 from .._devices import CPU, choose_device
 from .._estimators import (
     AdversarialContrastiveEncoder,
@@ -20,8 +21,9 @@ from .._estimators import (
     labeled_part,
     read_weights,
 )
-from .._labels import is_marker, is_missing, is_number, split_labels
-from .._models import AttackTask, Model, read_model
+from .._models.base import Model
+from .._models.read import read_model
+from .._models.task import AttackTask
 from .._threat import ThreatModel
 from .._translate import Columns, lower, steps_of
 from .._typing import TableLike

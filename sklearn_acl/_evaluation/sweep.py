@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from .._attacks import Attack, GradientAttack, QueryAttack
-from .._containers import take_rows
+from .._data.containers import take_rows
 from .._exceptions import UnsupportedError
-from .._models import Model
+from .._models.base import Model
 from .._threat import Adversary, ThreatModel
 from .._translate import steps_of
 from .._typing import TableLike

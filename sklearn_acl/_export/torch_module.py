@@ -6,7 +6,7 @@ import torch
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from .._solvers.network import Network
+from .._search.network import Network
 from .._translate import lower_classifier, numeric_columns, refuse, steps_of
 
 

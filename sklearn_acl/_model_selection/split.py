@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.model_selection import BaseCrossValidator, StratifiedKFold
 from sklearn.utils import check_consistent_length
 
-from .._labels import split_labels
+from .._data.labels import split_labels
 from .._typing import RandomStateLike, TableLike
 from .._validation import check_count, draw_seed
 

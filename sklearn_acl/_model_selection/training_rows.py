@@ -9,9 +9,9 @@ from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.semi_supervised import SelfTrainingClassifier
 
-from .._containers import to_dense
+from .._data.containers import to_dense
+from .._data.table import Table
 from .._estimators import AdversarialContrastiveEncoder, ReferenceRows, TrainingRecorder
-from .._table import Table
 from .._translate import SCALERS, call_quietly, steps_of
 from .._typing import TableLike
 

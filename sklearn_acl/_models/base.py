@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 
 from .._attacks import Attack, QueryAttack
-from .._containers import take_rows
+from .._data.containers import take_rows
 from .._devices import CPU, plain_autograd
 from .._exceptions import UnsupportedError
 from .._progress import Progress, progress_bar
-from .._solvers import ClassScore, Goal, Misclassify
-from .._solvers.random_search import random_search
+from .._search import ClassScore, Goal, Misclassify
+from .._search.random_search import random_search
 from .._translate import steps_of
 from .._typing import TableLike
 from .scores import Scores

@@ -4,15 +4,15 @@ from sklearn.calibration import CalibratedClassifierCV
 
 from .._exceptions import UnsupportedError
 from .._translate import steps_of
-from .._translate.trees import is_tree_model
 from .base import Model
-from .black_box import BlackBoxModel
-from .calibrated import CalibratedModel
-from .embedded_head import EmbeddedHeadModel, front_length
-from .linear import LinearModel
-from .network import NetworkModel, translate_classifier
+from .black_box.model import BlackBoxModel
+from .calibrated.model import CalibratedModel
+from .embedded_head.model import EmbeddedHeadModel, front_length
+from .linear.model import LinearModel
+from .network.model import NetworkModel, translate_classifier
 from .task import AttackTask
-from .trees import TreeModel
+from .trees.model import TreeModel
+from .trees.reading import is_tree_model
 
 
 def read_model(task: AttackTask) -> Model:

@@ -12,11 +12,11 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from .._containers import take_rows
+from .._data.containers import take_rows
+from .._data.table import Table
 from .._devices import CPU
 from .._memory import ASSUMED_WIDTH, batches, check_fits
-from .._solvers import Region
-from .._table import Table
+from .._search import Region
 from .._threat import Adversary, ThreatModel
 from .._translate import check_not_raw_text
 from .._typing import TableLike

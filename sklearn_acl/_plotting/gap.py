@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from .._labels import is_number
+from .._data.labels import is_number
 from .._model_selection.scorers import GapScorer
 from .canvas import axes_or_new, literal
 

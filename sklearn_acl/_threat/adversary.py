@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from .._containers import extremes
-from .._table import Table
+from .._data.containers import extremes
+from .._data.table import Table
+from .._data.writing import EXACT_INTEGERS
 from .._typing import TableLike
 from .._validation import check_number
-from .._writing import EXACT_INTEGERS
 from .categories import Categories
 from .columns import describe, find_columns, per_column, reject
 from .expressions import quote

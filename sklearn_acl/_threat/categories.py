@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._labels import is_missing, is_number
-from .._table import Table
+from .._data.labels import is_missing, is_number
+from .._data.table import Table
 from .columns import describe, find_column, find_columns, per_column, reject
 from .mistakes import warn_if_levels_are_misspelt
 from .model import ThreatModel

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._table import Table
+from .._data.table import Table
 from .expressions import quote
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._table import Table
+from .._data.table import Table
 from .columns import find_column, find_named_column
 from .expressions import Expression, parse_formula, quote
 from .model import ThreatModel

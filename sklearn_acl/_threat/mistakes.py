@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .._labels import is_missing
-from .._table import Table
+from .._data.labels import is_missing
+from .._data.table import Table
 from .columns import describe, find_columns
 from .model import ThreatModel
 

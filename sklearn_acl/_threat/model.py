@@ -7,7 +7,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from .._containers import is_frame
+from .._data.containers import is_frame
 from .._validation import check_count, check_option
 from .expressions import parse_constraint, parse_formula
 

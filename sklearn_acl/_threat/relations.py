@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._table import Table
+from .._data.table import Table
 from .columns import find_named_column
 from .enclosure import Enclosure, enclose
 from .expressions import parse_constraint

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .._table import Table
+from .._data.table import Table
 from .columns import per_column, reject
 from .model import ThreatModel
 

@@ -9,7 +9,7 @@ from scipy import sparse
 from torch import Tensor
 
 from .._memory import slices
-from .._solvers import LocalNetwork, Region
+from .._search import LocalNetwork, Region
 from .inputs import Inputs
 from .positives import Positives
 from .recipe import Recipe

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from .._containers import extremes, to_dense
+from .._data.containers import extremes, to_dense
 from .._devices import plain_autograd
 from .._exceptions import UnsupportedError
 from .._memory import check_fits, read_floats
-from .._solvers import TOLERANCE, LocalNetwork, Region, check_network
-from .._solvers.network import Affine, Normalize
+from .._search import TOLERANCE, LocalNetwork, Region, check_network
+from .._search.network import Affine, Normalize
 from .._threat import Adversary
 from .._translate import Columns, agree, lower
 from .._typing import Matrix, TableLike

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from .._containers import extremes
+from .._data.containers import extremes
 from .inputs import Inputs
 
 _MAX_ROWS = 4_000

@@ -6,7 +6,7 @@ from itertools import count
 import torch
 from torch import Tensor, nn
 
-from .._solvers import Best, FixedStepSize, Region, ascend
+from .._search import Best, FixedStepSize, Region, ascend
 from .backbone import Backbone
 from .batches import Batch, Batches
 from .block_loss import BlockLoss

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
-from .._containers import take_rows
+from .._data.containers import take_rows
 from .._memory import small_chunks
 from .._typing import Matrix
 from .inputs import Inputs

@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.preprocessing import StandardScaler
 
-from .._containers import extremes, to_dense
+from .._data.containers import extremes, to_dense
 from .._memory import map_batches
 from .._typing import Matrix
 

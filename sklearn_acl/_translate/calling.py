@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from .._containers import take_rows, to_dense
+from .._data.containers import take_rows, to_dense
 from .._exceptions import UnsupportedError
 from .._memory import ASSUMED_WIDTH, batches
 from .._typing import TableLike

@@ -10,9 +10,9 @@ from scipy import sparse
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 
-from .._labels import is_missing, is_number
+from .._data.labels import is_missing, is_number
+from .._data.table import Table
 from .._memory import slices
-from .._table import Table
 from .circuit import Forms, as_number, same_level
 from .columns import Columns, Origin
 from .dispatch import call_quietly, refuse, translate

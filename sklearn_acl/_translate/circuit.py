@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from .._labels import is_missing, is_number
+from .._data.labels import is_missing, is_number
 from .._threat import Adversary
 from .layers import Called, Monotone, Nonlinearity
 from .rows import RowFinder

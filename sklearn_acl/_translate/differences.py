@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._containers import to_dense
+from .._data.containers import to_dense
 from .._memory import slices
 from .columns import Path
 from .edits import Edits, Output, rebuild

@@ -22,9 +22,9 @@ from sklearn.model_selection import (
 from sklearn.pipeline import Pipeline
 from sklearn.semi_supervised import SelfTrainingClassifier
 
+from .._data.labels import is_number
+from .._data.table import Table
 from .._exceptions import UnsupportedError
-from .._labels import is_number
-from .._table import Table
 from .._threat import Adversary
 from .._warnings import caught_warnings
 from .columns import Columns

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from .._containers import is_frame, take_rows
-from .._labels import is_missing, is_number
-from .._table import Table
+from .._data.containers import is_frame, take_rows
+from .._data.labels import is_missing, is_number
+from .._data.table import Table
 from .._threat import Adversary
 from .._typing import TableLike
 from .layers import without_infinity

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._containers import to_dense
+from .._data.containers import to_dense
 from .._memory import batches, read_floats
 from .._typing import Matrix
 from .columns import Columns

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import Binarizer, KBinsDiscretizer, QuantileTransformer
 
-from .._containers import take_rows, to_dense
+from .._data.containers import take_rows, to_dense
 from .columns import Columns
 from .dispatch import refuse, translate
 from .edits import Output

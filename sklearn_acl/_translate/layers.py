@@ -8,7 +8,7 @@ from typing import Protocol, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from .._containers import to_dense
+from .._data.containers import to_dense
 from .maps import MonotoneMap
 
 # Keeps the zero vector from being divided by zero when it is normalised.

@@ -6,7 +6,7 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
-from .._containers import to_dense
+from .._data.containers import to_dense
 from .._exceptions import UnsupportedError
 from .calling import CannotCallError, agrees_on_edited_rows, call, tabulate
 from .columns import Columns, Path

@@ -10,7 +10,7 @@ from sklearn.preprocessing import (
     PowerTransformer,
 )
 
-from .._containers import to_dense
+from .._data.containers import to_dense
 from .columns import Columns
 from .dispatch import call_quietly, refuse, translate
 from .maps import Activation, Clip, Power, safe_input

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_array, check_consistent_length
 
+from .._data.labels import split_labels
 from .._estimators import AdversarialContrastiveEncoder
-from .._labels import split_labels
 from .._memory import map_batches
 from .._typing import RandomStateLike, TableLike
 from .._validation import check_number, check_option, draw_seed

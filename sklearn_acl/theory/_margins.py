@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from .._memory import slices
-from .._solvers import NORMS, LocalNetwork, Region
-from .._solvers.relaxation import Relaxation
-from .._solvers.relaxation.sphere import Sphere
+from .._models.network.relaxation import Relaxation
+from .._models.network.relaxation.sphere import Sphere
+from .._search import NORMS, LocalNetwork, Region
 from .._training import Embedding
 from .._translate import Network, PiecewiseLinear, numeric_columns
 from ._ball import Ball, spectral_norm

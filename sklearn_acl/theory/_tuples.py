@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from .._containers import to_dense
+from .._data.containers import to_dense
 from .._memory import read_floats, slices
 from .._training import (
     checked_view,

@@ -57,7 +57,7 @@ def test_scoring_hands_the_estimator_a_batch_at_a_time(monkeypatch):
 
     model = Watched().fit(X, y)
     shrink_batches(monkeypatch, 1024)
-    monkeypatch.setattr("sklearn_acl._solvers.random_search._ROWS_PER_CALL", 128)
+    monkeypatch.setattr("sklearn_acl._search.random_search._ROWS_PER_CALL", 128)
     for scoring in ("accuracy", "roc_auc", "neg_log_loss"):
         make_adversarial_scorer(scoring, epsilon=0.1)(model, X, y)
     robustness_report(model, X, y, epsilons=[0.1])

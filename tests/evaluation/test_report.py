@@ -40,8 +40,8 @@ from sklearn_acl._evaluation.intervals import (
     estimate_recall_at_fpr,
 )
 from sklearn_acl._evaluation.metrics import least_average_precision
-from sklearn_acl._models import Proof
-from sklearn_acl._models.linear import LinearModel
+from sklearn_acl._models.base import Proof
+from sklearn_acl._models.linear.model import LinearModel
 
 from ..helpers import blobs, fit_briefly, small_encoder, small_mlp
 

@@ -21,7 +21,7 @@ from sklearn_acl import (
     make_gap_scorer,
     robustness_report,
 )
-from sklearn_acl._models import Model
+from sklearn_acl._models.base import Model
 
 from ..helpers import blobs
 

@@ -12,9 +12,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 from sklearn_acl import ThreatModel, adversarial_examples, certify
-from sklearn_acl._models import read_model
+from sklearn_acl._models.network.relaxation.crown import Relaxation
+from sklearn_acl._models.read import read_model
 from sklearn_acl._models.task import AttackTask
-from sklearn_acl._solvers.relaxation.crown import Relaxation
 
 from ..helpers import small_encoder
 

@@ -21,7 +21,7 @@ from sklearn_acl import (
     adversarial_examples,
     certify,
 )
-from sklearn_acl._table import Table
+from sklearn_acl._data.table import Table
 
 from ..helpers import blobs
 

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from xgboost import XGBRFClassifier
 
 from sklearn_acl._exceptions import UnsupportedError
-from sklearn_acl._translate.trees import read_ensemble, thresholds
+from sklearn_acl._models.trees.reading import read_ensemble, thresholds
 from tests.tree_libraries import LIBRARIES, make_trees
 
 

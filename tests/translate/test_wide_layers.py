@@ -1,7 +1,6 @@
 """Weights that are stored sparse, and modules that an earlier release saved."""
 
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,8 +13,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 from sklearn_acl import ThreatModel, adversarial_examples, certify, to_torch
-from sklearn_acl._solvers import LocalNetwork, weights
-from sklearn_acl._table import Table
+from sklearn_acl._data.table import Table
+from sklearn_acl._search import LocalNetwork, weights
 from sklearn_acl._threat import Adversary
 from sklearn_acl._translate import Columns, lower
 
@@ -67,11 +66,3 @@ def test_a_wide_selection_is_attacked_certified_and_exported():
     moved = adversarial_examples(model, X, y, epsilon=0.26)
     proven = certify(model, X, y, epsilon=0.26).accuracy
     assert 0 < proven == model.score(moved, y) == model.score(worst, y) < 1
-
-
-def test_a_module_saved_by_release_0_1_still_runs():
-    """It holds flags, log1p, ReLU and a normalisation, beside the Pipeline's scores."""
-    saved = Path(__file__).with_name("released_module.pickle").read_bytes()
-    module, rows, scores = pickle.loads(saved)
-    logits = module(torch.tensor(rows, dtype=torch.float64))
-    np.testing.assert_allclose(logits[:, 1], scores)

@@ -9,8 +9,8 @@ from sklearn.base import BaseEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 
-from ..._containers import to_dense
-from ..._labels import is_missing, is_number
+from ..._data.containers import to_dense
+from ..._data.labels import is_missing, is_number
 from ..._translate import call_quietly
 from ..._translate.circuit import same_level
 from .columns import Columns, refuse

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.ensemble import BaseEnsemble
 from sklearn.svm import SVC, NuSVC
 
-from ..._containers import to_dense
+from ..._data.containers import to_dense
 from ..._translate import call_quietly
 from ..._warnings import caught_warnings
 from .columns import Columns, refuse

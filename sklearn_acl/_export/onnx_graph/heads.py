@@ -12,9 +12,9 @@ from sklearn.ensemble import VotingClassifier
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC, NuSVC
 
-from ..._containers import take_rows
+from ..._data.containers import take_rows
+from ..._models.trees.reading import is_tree_model
 from ..._translate import PiecewiseLinear, overridden
-from ..._translate.trees import is_tree_model
 from ..._typing import TableLike
 from .columns import Columns, refuse
 from .converted import convert

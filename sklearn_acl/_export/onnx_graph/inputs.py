@@ -6,8 +6,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from ..._containers import is_frame
-from ..._labels import is_missing, is_number
+from ..._data.containers import is_frame
+from ..._data.labels import is_missing, is_number
 from ..._translate.circuit import same_level
 from ..._typing import TableLike
 from .columns import Column, Columns

@@ -5,7 +5,7 @@ from onnx import ModelProto
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.svm import SVC, NuSVC
 
-from ..._containers import as_container, take_rows
+from ..._data.containers import as_container, take_rows
 from ..._exceptions import UnsupportedError
 from ..._memory import slices
 from ..._translate import steps_of

@@ -9,11 +9,11 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from ..._containers import to_dense
+from ..._data.containers import to_dense
+from ..._data.table import Table
 from ..._exceptions import UnsupportedError
-from ..._table import Table
-from ..._translate.trees import read_ensemble
-from ..._translate.trees.ensemble import CATEGORY_BITS, Ensemble, Nodes
+from ..._models.trees.reading import read_ensemble
+from ..._models.trees.reading.ensemble import CATEGORY_BITS, Ensemble, Nodes
 from ..._typing import TableLike
 from .categorical import level_codes
 from .columns import Columns, refuse

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from ..._solvers import Region
+from ..._search import Region
 
 _BEAM_WIDTH = 6
 _N_SHORTLISTED = 48

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from ..._data.table import Table
 from ..._memory import slices
-from ..._solvers.trees import Segments
-from ..._table import Table
 from ..._threat import Adversary
 from ..._typing import TableLike
 from .front import Front
+from .solver import Segments
 
 _CELLS_PER_CALL = 2**16  # up to here, a call of the steps costs mostly overhead
 _SIGN = np.int64(-(2**63))

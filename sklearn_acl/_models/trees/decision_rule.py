@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from ..._translate.threshold import Threshold, first_true
-from ..._translate.trees import Ensemble
+from .reading import Ensemble
 
 _WIDEST_MARGIN = 1e9
 

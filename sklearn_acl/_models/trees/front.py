@@ -6,14 +6,14 @@ from contextlib import suppress
 import numpy as np
 from scipy import sparse
 
-from ..._containers import take_rows
+from ..._data.containers import take_rows
 from ..._exceptions import UnsupportedError
 from ..._memory import slices
 from ..._threat.columns import describe
 from ..._translate import Columns, Network, lower_front, steps_of
-from ..._translate.trees import read_ensemble
 from ..._typing import TableLike
 from ..task import AttackTask
+from .reading import read_ensemble
 
 
 class Front:

@@ -7,12 +7,12 @@ import numpy as np
 from scipy import sparse
 
 from ..._memory import slices
-from ..._solvers.trees import Segments
 from ..._threat import Adversary
 from ..._threat.columns import describe
 from ..task import AttackTask
 from .cuts import Probe
 from .front import Front
+from .solver import Segments
 
 
 class _Axis(NamedTuple):

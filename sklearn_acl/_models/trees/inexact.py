@@ -10,13 +10,13 @@ from torch import Tensor
 from ..._attacks import QueryAttack, TreeAttack
 from ..._memory import slices
 from ..._progress import Progress
-from ..._solvers import Best, Goal
-from ..._solvers.goals import check_scores
-from ..._solvers.random_search import random_search
-from ..._translate.trees import Ensemble
+from ..._search import Best, Goal
+from ..._search.goals import check_scores
+from ..._search.random_search import random_search
 from ..base import Model
 from ..task import Chunk
 from .beam import beam_search, is_few_steps
+from .reading import Ensemble
 from .search import Findings
 
 

@@ -11,11 +11,11 @@ from scipy.special import expit
 from torch import Tensor
 
 from ..._attacks import Attack, TreeAttack
-from ..._containers import take_rows
+from ..._data.containers import take_rows
 from ..._progress import Progress
-from ..._solvers import ClassScore, Goal, Misclassify
+from ..._search import ClassScore, Goal, Misclassify
 from ..base import Model, Proof
-from ..decision import refuse_certificate
+from ..network.decision import refuse_certificate
 from ..task import AttackTask, Chunk
 from .decision_rule import DecisionRule
 from .front import Front

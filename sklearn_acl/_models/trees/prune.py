@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ..._solvers.trees import Choices, Program, Segments
-from ..._translate.trees import Ensemble
 from .grid import Grid, ancestry, nearest_alike
 from .reach import Reach
+from .reading import Ensemble
+from .solver import Choices, Program, Segments
 
 
 class _Walks(NamedTuple):

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..._solvers.trees import Choices, Segments, Slides
 from ..task import AttackTask, Chunk
 from .grid import Grid, windows
+from .solver import Choices, Segments, Slides
 
 # So that (3/5)² + (4/5)² fits a budget of 1. Only whole steps and switches need it.
 _DISCOUNT = 1 - 1e-12

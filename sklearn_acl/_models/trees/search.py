@@ -8,16 +8,16 @@ from scipy import sparse
 from scipy.special import logsumexp, softmax, xlogy
 
 from ..._attacks import TreeAttack
-from ..._containers import take_rows
+from ..._data.containers import take_rows
 from ..._memory import slices
-from ..._solvers import ClassScore, Goal, Misclassify
-from ..._solvers.trees import TOLERANCE, Cutoffs, list_all, solve
+from ..._search import ClassScore, Goal, Misclassify
 from ..task import AttackTask, Chunk
 from .decision_rule import DecisionRule
 from .front import Front
 from .grid import Grid
 from .prune import Pruner
 from .reach import Reach
+from .solver import TOLERANCE, Cutoffs, list_all, solve
 from .worst import WorstEdits
 
 _ITEMS_PER_BATCH = 2**17  # leaves and states; more would fall out of the cache

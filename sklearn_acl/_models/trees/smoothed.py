@@ -7,12 +7,12 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from ..._solvers import Best, Goal, LocalNetwork
-from ..._solvers.pgd import value_and_gradient
-from ..._translate.trees import Ensemble
+from ..._search import Best, Goal, LocalNetwork
+from ..._search.pgd import value_and_gradient
 from ..base import Model
 from ..task import Chunk
 from .front import Front
+from .reading import Ensemble
 from .search import Findings
 
 _N_STEPS = 25

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from ..._solvers import ClassScore, Goal, Misclassify
+from ..._search import ClassScore, Goal, Misclassify
 from ..task import AttackTask, Chunk
 from .front import Front
 

@@ -23,7 +23,7 @@ from sklearn.preprocessing import (
 
 from sklearn_acl import ThreatModel, TreeAttack, adversarial_examples, certify
 from sklearn_acl._models.trees import search
-from sklearn_acl._solvers.trees import stages
+from sklearn_acl._models.trees.solver import stages
 from tests.tree_libraries import LIBRARIES, make_trees
 
 from .brute_force import (

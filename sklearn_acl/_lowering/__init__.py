@@ -1,1 +1,0 @@
-"""The import path that a `to_torch` module saved by release 0.1.0 names."""

@@ -1,0 +1,1 @@
+"""Classifiers that can only be called."""

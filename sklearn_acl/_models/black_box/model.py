@@ -1,0 +1,25 @@
+"""A classifier that can only be called."""
+
+from typing import NoReturn
+
+from ..._attacks import Attack
+from ..._exceptions import UnsupportedError
+from ..base import Model
+from ..task import AttackTask
+
+
+class BlackBoxModel(Model):
+    """It takes an explicit `QueryAttack`, and answers all else with `refusal`."""
+
+    def __init__(self, task: AttackTask, refusal: UnsupportedError) -> None:
+        super().__init__(task)
+        self.refusal = refusal
+
+    def default_attack(self) -> NoReturn:
+        raise self.refusal
+
+    def _refuse_attack(self, attack: Attack) -> NoReturn:
+        raise self.refusal
+
+    def certify(self) -> NoReturn:
+        raise self.refusal

@@ -1,0 +1,1 @@
+"""`CalibratedClassifierCV`, around any other kind of model."""

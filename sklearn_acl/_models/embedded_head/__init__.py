@@ -1,0 +1,1 @@
+"""Any classifier that reads the encoder's embedding."""

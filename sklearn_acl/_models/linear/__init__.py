@@ -1,0 +1,1 @@
+"""Classifiers whose logits are affine in all that can move."""

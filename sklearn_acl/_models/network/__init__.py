@@ -1,0 +1,1 @@
+"""Classifiers that are differentiable from their raw columns to their logits."""
