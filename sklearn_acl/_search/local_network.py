@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from .._devices import CPU
 from .._translate import layers as numpy_layers
 from .._translate import maps
-from .network import Affine, Called, Monotone, Normalize, as_module
+from .network import Affine, Called, Monotone, Normalize, Opaque, as_module
 from .weights import affine, as_tensor, interval
 
 
@@ -63,7 +63,8 @@ class LocalNetwork:
         # Until preprocessing ends, columns may not be centred, and need float64.
         depth = _preprocessing_depth(modules)
         for position, module in enumerate(modules):
-            module.to(device, torch.float64 if position < depth else dtype)
+            if not isinstance(module, Opaque):  # which may need its own dtype
+                module.to(device, torch.float64 if position < depth else dtype)
         base = torch.from_numpy(network.first_layer(coordinates))
         weight = network.slopes
         per_unit = sparse.diags_array(unit, dtype=np.float64)

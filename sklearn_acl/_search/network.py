@@ -1,7 +1,6 @@
 """Translated layers as torch modules."""
 
 from collections.abc import Callable
-from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -99,8 +98,7 @@ class Activation(Monotone):
         self.name, self.rounding = name, _constant(rounding)
 
     def function(self, x: Tensor) -> Tensor:
-        rounding = getattr(self, "rounding", 0.0)  # which release 0.1.0 did not save
-        return _FUNCTIONS[self.name](_inside(self.name, x, rounding))
+        return _FUNCTIONS[self.name](_inside(self.name, x, self.rounding))
 
 
 class Clip(Monotone):
@@ -198,14 +196,23 @@ def _as_monotone(function: maps.MonotoneMap, width: int) -> Monotone:
 class Normalize(Nonlinearity):
     """Scales each row to unit length."""
 
-    norm: float = 2
-
     def __init__(self, width: int, norm: float = 2) -> None:
         super().__init__(width)
         self.norm = norm
 
     def function(self, x: Tensor) -> Tensor:
         return nn.functional.normalize(x, self.norm, dim=1, eps=numpy_layers.MIN_NORM)
+
+
+class Opaque(Nonlinearity):
+    """The user's own torch module."""
+
+    def __init__(self, layer: numpy_layers.Opaque) -> None:
+        super().__init__(layer.width)
+        self.layer, self.module = layer, layer.module
+
+    def function(self, x: Tensor) -> Tensor:
+        return self.layer.run(x)
 
 
 class Called(Nonlinearity):
@@ -257,30 +264,18 @@ class Flags(nn.Module):
         return torch.cat([x, flags.to(x)], dim=1)
 
 
-@singledispatch
-def as_module(layer: object) -> nn.Module:
+_MODULE_OF_LAYER: dict[type, Callable[[Any], nn.Module]] = {
+    numpy_layers.Affine: lambda layer: Affine(layer.weight, layer.bias),
+    numpy_layers.Normalize: lambda layer: Normalize(layer.width, layer.norm),
+    numpy_layers.Monotone: lambda layer: _as_monotone(layer.function, layer.width),
+    numpy_layers.Opaque: Opaque,
+    numpy_layers.Called: Called,
+}
+
+
+def as_module(layer: numpy_layers.Affine | numpy_layers.Nonlinearity) -> nn.Module:
     """Return the torch equivalent of a numpy layer."""
-    raise NotImplementedError(type(layer).__name__)
-
-
-@as_module.register
-def _(layer: numpy_layers.Affine) -> nn.Module:
-    return Affine(layer.weight, layer.bias)
-
-
-@as_module.register
-def _(layer: numpy_layers.Normalize) -> nn.Module:
-    return Normalize(layer.width, layer.norm)
-
-
-@as_module.register
-def _(layer: numpy_layers.Monotone) -> nn.Module:
-    return _as_monotone(layer.function, layer.width)
-
-
-@as_module.register
-def _(layer: numpy_layers.Called) -> nn.Module:
-    return Called(layer)
+    return _MODULE_OF_LAYER[type(layer)](layer)
 
 
 class Network(nn.Module):

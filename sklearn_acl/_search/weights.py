@@ -30,21 +30,25 @@ def times(vectors: Tensor, weight: Tensor) -> Tensor:
     """Return `vectors` @ `weight`."""
     if weight.ndim == 1:
         return vectors * weight
-    if weight.is_sparse and weight._nnz() <= 4 * max(weight.shape):
-        # It mostly selects columns, and picking them beats a sparse product.
-        (rows, columns), values = weight._indices(), weight._values()
-        picked = vectors.gather(1, rows.expand(len(vectors), -1)) * values
-        zeros = vectors.new_zeros(len(vectors), weight.shape[1])
-        return zeros.scatter_add_(1, columns.expand_as(picked), picked)
-    if weight.is_sparse:
-        return torch.sparse.mm(weight.t(), vectors.T.contiguous()).T
-    return vectors @ weight
+    return _times_sparse(vectors, weight, 0) if weight.is_sparse else vectors @ weight
+
+
+def _times_sparse(vectors: Tensor, weight: Tensor, axis: int) -> Tensor:
+    """Sum over one axis of the weight. Transposing it would have it sorted anew."""
+    weight = weight.coalesce()
+    positions, values = weight.indices(), weight.values()
+    if len(values) > 4 * max(weight.shape):
+        return torch.sparse.mm(weight if axis else weight.t(), vectors.T.contiguous()).T
+    # It mostly selects columns, and picking them beats a sparse product.
+    picked = vectors.gather(1, positions[axis].expand(len(vectors), -1)) * values
+    zeros = vectors.new_zeros(len(vectors), weight.shape[1 - axis])
+    return zeros.scatter_add_(1, positions[1 - axis].expand_as(picked), picked)
 
 
 def affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """Return x Wᵀ + b."""
     if weight.is_sparse:
-        return times(x, weight.t()) + bias
+        return _times_sparse(x, weight, 1) + bias
     if weight.ndim == 1:
         return torch.addcmul(bias, x, weight)
     return torch.addmm(bias, x, weight.T)
@@ -55,7 +59,7 @@ def interval(
 ) -> tuple[Tensor, Tensor]:
     """Return the range of x Wᵀ + b over a box."""
     centre = affine((low + high) / 2, weight, bias)
-    radius = times((high - low) / 2, weight.abs().t())
+    radius = affine((high - low) / 2, weight.abs(), low.new_zeros(()))
     return centre - radius, centre + radius
 
 

@@ -11,8 +11,6 @@ from .dispatch import (
     steps_of,
     translate,
     unwrap,
-    why_untrusted,
-    why_wrappers_untrusted,
 )
 from .heads import (
     Link,
@@ -27,9 +25,11 @@ from .heads import (
 from .layers import MIN_NORM, Network
 from .lowering import lower, lower_front
 from .maps import PiecewiseLinear
+from .markers import missing_markers
 from .numeric import SCALERS
 from .structure import branches_of
 from .text import check_not_raw_text
+from .trust import why_untrusted, why_wrappers_untrusted
 
 __all__ = [
     "MIN_NORM",
@@ -49,6 +49,7 @@ __all__ = [
     "lower_classifier",
     "lower_front",
     "matches",
+    "missing_markers",
     "numeric_columns",
     "overridden",
     "probabilities",

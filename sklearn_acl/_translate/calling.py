@@ -75,7 +75,7 @@ def call(step: BaseEstimator, columns: Columns, path: Path, why: str) -> Columns
         inputs = Output.read(columns.path(take_rows(X)))
         output = Output.read(path(take_rows(X)))
     _check_row_wise(step, path, X, output.flagged())
-    source = _handed_on(inputs, output)
+    source = output.positions_in(inputs)
     new = np.flatnonzero(source < 0)
     parts = [columns]
     if len(new):
@@ -161,25 +161,3 @@ def _refuse_batch_effects(step: BaseEstimator) -> NoReturn:
         "it does not work row by row, since its output for a row is random or depends "
         "on the other rows. Learn statistics, such as a mean, in a step's fit",
     )
-
-
-def _handed_on(inputs: Output, output: Output) -> np.ndarray:
-    """Return the position of the input that each output equals, or -1.
-
-    A column that is constant in the sample could equal another by chance, so it needs
-    the same name, or the same position in an output of the same width.
-    """
-    before, after = (to_dense(part.cells).T + 0.0 for part in (inputs, output))
-    varies = np.fmax.reduce(before, axis=1) > np.fmin.reduce(before, axis=1)
-    by_cells = {before[j].tobytes(): j for j in np.flatnonzero(varies).tolist()}
-    by_name = {name: j for j, name in enumerate(inputs.names or ())}
-    source = np.full(len(after), -1)
-    for j, cells in enumerate(after):
-        match = by_name.get(output.names[j]) if output.names else None
-        if match is None and len(before) == len(after):
-            match = j
-        if match is not None and np.array_equal(before[match], cells, equal_nan=True):
-            source[j] = match
-        else:
-            source[j] = by_cells.get(cells.tobytes(), -1)
-    return source

@@ -16,7 +16,7 @@ from scipy import sparse
 
 from .._data.labels import is_missing, is_number
 from .._threat import Adversary
-from .layers import Called, Monotone, Nonlinearity
+from .layers import Monotone, Nonlinearity
 from .rows import RowFinder
 
 Forms: TypeAlias = sparse.csr_array  # one row per form, one column per register
@@ -36,6 +36,11 @@ def as_number(level: object) -> float | None:
         return float(level) if is_number(level) or isinstance(level, str) else None  # type: ignore[arg-type]
     except ValueError:
         return None
+
+
+def pooled(forms: Forms) -> Forms:
+    """Return one form that reads whatever any of some forms reads."""
+    return Forms(np.ones((1, forms.shape[0]))) @ abs(forms)
 
 
 class Stage(NamedTuple):
@@ -135,8 +140,7 @@ class Circuit:
         """Put a nonlinear function of some forms into fresh registers."""
         used = self.used(inputs)
         depths = [stage.depth for stage in self.stages if used[stage.outputs].any()]
-        count = len(layer.kept) if isinstance(layer, Called) else layer.width
-        outputs = self._allocate(count)
+        outputs = self._allocate(layer.n_outputs)
         self.stages.append(Stage(layer, inputs, outputs, 1 + max(depths, default=0)))
         return self.read(outputs)
 
@@ -150,29 +154,47 @@ class Circuit:
     def find_rows(self) -> RowFinder:
         return RowFinder(self.adversary)
 
-    def raw_columns(self) -> np.ndarray:
-        """Return the raw column that each register is a cell or flag of, else -1."""
+    def sources(self, forms: Forms) -> sparse.csr_array:
+        """Return the mask, (n_forms, n_raw_columns), of what each form depends on."""
+        # Walking backwards never needs the columns of every register, which after a
+        # normalisation would be a square matrix.
+        used = abs(self.widen(forms))
+        for layer, inputs, outputs, _ in reversed(self.stages):
+            if self.used(used)[outputs].any():
+                through, inputs = used[:, outputs], abs(self.widen(inputs))
+                if not isinstance(layer, Monotone):  # each output reads every input
+                    through, inputs = pooled(through.T).T, pooled(inputs)
+                used = (used + through @ inputs).sign()
+        for _, registers, columns in self.tabulated:
+            if self.used(used)[registers].any():
+                used += pooled(used[:, registers].T).T @ pooled(self.read(1 + columns))
+        return sparse.csr_array(used @ self._owners() > 0)
+
+    def has_one_direction(self, forms: Forms, slides: np.ndarray) -> np.ndarray:
+        """Return the mask of the forms that cannot both rise and fall with `slides`."""
+        trend = np.zeros((self.n_registers, 2))  # may rise, may fall
+        trend[1 + np.flatnonzero(slides), 0] = 1
+
+        def trend_of(forms: Forms) -> np.ndarray:
+            forms = self.widen(forms)
+            return (forms > 0) @ trend + (forms < 0) @ trend[:, ::-1] > 0
+
+        for layer, inputs, outputs, _ in self.stages:
+            found = trend_of(inputs)
+            trend[outputs] = found if isinstance(layer, Monotone) else found.any()
+        return ~trend_of(forms).all(axis=1)
+
+    def _owners(self) -> sparse.csr_array:
+        """Return the mask, (n_registers, n_raw_columns), of cells and their flags."""
         owners = np.full(self.n_registers, -1)
         columns = np.arange(self.adversary.table.n_columns)
         owners[1 + columns] = owners[self.missing_flags] = columns
         for column, (_, block) in self.adversary.categories.appended.items():
             owners[1 + block] = column
         owners[list(self.flags.values())] = [column for column, _ in self.flags]
-        return owners
-
-    def columns_behind(self, forms: Forms) -> np.ndarray:
-        """Return the mask of the raw columns that some form depends on."""
-        used = self.used(forms)
-        for layer, inputs, outputs, _ in reversed(self.stages):
-            if used[outputs].any():
-                own = isinstance(layer, Monotone)
-                used |= self.used(inputs[used[outputs]] if own else inputs)
-        behind = np.zeros(self.adversary.table.n_columns, dtype=bool)
-        owners = self.raw_columns()[used]
-        behind[owners[owners >= 0]] = True
-        for _, registers, columns in self.tabulated:
-            behind[columns] |= used[registers].any()
-        return behind
+        own = np.flatnonzero(owners >= 0)
+        cells = np.ones(len(own)), (own, owners[own])
+        return sparse.csr_array(cells, shape=(self.n_registers, len(columns)))
 
     def _allocate(self, count: int) -> np.ndarray:
         self.n_registers += count

@@ -1,6 +1,7 @@
 """The symbolic columns that translated steps read and return."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -10,11 +11,10 @@ from scipy import sparse
 
 from .._exceptions import UnsupportedError
 from .._threat import Adversary
-from .circuit import Circuit, Forms, as_number, same_level
+from .circuit import Circuit, Forms, as_number, pooled, same_level
 from .compiler import compile_network
-from .layers import Monotone, Network, Normalize
+from .layers import Monotone, Network, Nonlinearity, Normalize, Opaque
 from .maps import Activation, MonotoneMap, safe_input
-from .sources import columns_read, has_one_direction
 
 # Takes raw rows, in the user's container, through the user's own steps.
 Path = Callable[[Any], Any]
@@ -161,8 +161,7 @@ class Columns:
         )
 
     def normalize(self, norm: float = 2) -> "Columns":
-        layer = Normalize(len(self), norm)
-        return Columns.complete(self.circuit, self.circuit.compute(layer, self._full()))
+        return self.then(Normalize(len(self), norm))
 
     def affine(self, weight: ArrayLike, bias: ArrayLike = 0.0) -> "Columns":
         """Mix the columns by a weight of shape (n_outputs, width)."""
@@ -171,7 +170,16 @@ class Columns:
 
     def through(self, activation: str) -> "Columns":
         """Apply "relu", "tanh" or "logistic"."""
-        layer = Monotone(len(self), Activation(activation))
+        return self.then(Monotone(len(self), Activation(activation)))
+
+    def through_module(self, module: Any, name: str) -> "Columns":
+        """Apply a copy of a torch module, in eval mode. `name` is for messages."""
+        self.circuit.unproven.append(f"{name} runs a torch module, which has no bound")
+        frozen = deepcopy(module).eval().requires_grad_(False)
+        return self.then(Opaque(len(self), frozen))
+
+    def then(self, layer: Nonlinearity) -> "Columns":
+        """Apply a layer that reads all the columns, and rejects NaN."""
         return Columns.complete(self.circuit, self.circuit.compute(layer, self._full()))
 
     def reach(self) -> np.ndarray:
@@ -189,9 +197,7 @@ class Columns:
 
     def raw_columns(self) -> np.ndarray:
         """Return the mask of the raw columns that any of these depends on."""
-        behind = self.circuit.columns_behind(self._forms())
-        behind[[origin.column for origin in self.origins if origin]] = True
-        return behind
+        return self.circuit.sources(pooled(self._all_read())).toarray()[0]
 
     def sources(self) -> tuple[sparse.csr_array, np.ndarray]:
         """Say what each column depends on.
@@ -205,12 +211,10 @@ class Columns:
             falls with it.
         """
         circuit, adversary = self.circuit, self.circuit.adversary
-        origins = circuit.forms([{1 + o.column: 1} if o else {} for o in self.origins])
-        forms = abs(circuit.widen(self.values)) + abs(circuit.widen(self.missing))
-        reads = columns_read(circuit, forms + origins)
+        reads = circuit.sources(self._all_read())
         slides = adversary.can_change & ~adversary.categories.columns
         is_single = reads @ slides.astype(int) <= 1
-        return reads, is_single & has_one_direction(circuit, self.values, slides)
+        return reads, is_single & circuit.has_one_direction(self.values, slides)
 
     def compile(self) -> Network:
         """Return the network from a row's coordinates to these columns."""
@@ -224,6 +228,14 @@ class Columns:
 
     def _forms(self) -> Forms:
         return self.circuit.stack([self.values, self.missing])
+
+    def _all_read(self) -> Forms:
+        """Return a form for each column that reads all it does, even if it is text."""
+        circuit = self.circuit
+        origins = circuit.forms([{1 + o.column: 1} if o else {} for o in self.origins])
+        return (
+            abs(circuit.widen(self.values)) + abs(circuit.widen(self.missing)) + origins
+        )
 
     def _flags(self) -> np.ndarray:
         return self.missing.indices[self.missing.data > 0]

@@ -1,8 +1,6 @@
-"""Find the steps inside an estimator, and say which of them are known.
+"""Find the steps inside an estimator, and the translation of each.
 
-A class is *known* once it is registered with `unwrap` or `translate`. A step is
-trusted if it is of a known class and takes from it every method that bears on its
-output. Any other may guide an attack, but is listed in `Circuit.unproven`.
+A class is *known* once it is registered with `unwrap` or `translate`.
 """
 
 import sys
@@ -16,7 +14,6 @@ from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import (
     FixedThresholdClassifier,
-    GridSearchCV,
     TunedThresholdClassifierCV,
 )
 from sklearn.pipeline import Pipeline
@@ -31,28 +28,6 @@ from .columns import Columns
 
 Translation = Callable[[Any, Columns], Columns]
 
-_OUTPUT_METHODS = (
-    "transform",
-    "predict",
-    "predict_proba",
-    "predict_log_proba",
-    "decision_function",
-)
-# Overriding these changes what a step learns or how it is shown, not what it computes.
-_HARMLESS_PREFIXES = (
-    "__",
-    "fit",
-    "_fit",
-    "partial_fit",
-    "inverse_",
-    "score",
-    "set_",
-    "get_params",
-    "get_feature_names_out",
-    "get_metadata_routing",
-    "_repr",
-)
-
 
 @singledispatch
 def unwrap(estimator: Any) -> list[Any] | None:
@@ -65,12 +40,12 @@ def unwrap(estimator: Any) -> list[Any] | None:
 @unwrap.register(Pipeline)
 def _pipeline(pipeline: Pipeline) -> list[Any]:
     steps = [step for _, step in pipeline.steps]
-    if isinstance(pipeline, _sampling_pipelines()):  # samplers only run in `fit`
+    if isinstance(pipeline, sampling_pipelines()):  # samplers only run in `fit`
         return [step for step in steps if not hasattr(step, "fit_resample")]
     return steps
 
 
-def _sampling_pipelines() -> tuple[type, ...]:
+def sampling_pipelines() -> tuple[type, ...]:
     """Return imbalanced-learn's Pipeline, which is loaded if there is an instance."""
     module = sys.modules.get("imblearn.pipeline")
     return (module.Pipeline,) if module else ()
@@ -127,48 +102,6 @@ def overridden(step: object, known: type, *methods: str) -> list[str]:
         or getattr_static(type(step), name, None)
         is not getattr_static(known, name, None)
     ]
-
-
-def why_untrusted(step: object) -> list[str]:
-    """Say why a transformer or a wrapper may not do what its known class does."""
-    if step is None or isinstance(step, str):
-        return []
-    registered = {*unwrap.registry, *translate.registry, *_sampling_pipelines()}
-    known = next(kind for kind in type(step).__mro__ if kind in registered)
-    if known is not object:
-        changed = overridden(step, known, *_redefined(step, known))
-    elif unwrap(step) is not None:
-        changed = overridden(step, GridSearchCV, *_OUTPUT_METHODS)
-    else:
-        return []  # it subclasses no known class, so nothing is assumed of it
-    return [f"{type(step).__name__} overrides {', '.join(changed)}"] if changed else []
-
-
-def why_wrappers_untrusted(estimator: BaseEstimator) -> list[str]:
-    """Say why the wrappers in an estimator may not just run their steps in turn."""
-    steps = steps_of(estimator, wrappers=True)
-    return [why for s in steps if unwrap(s) is not None for why in why_untrusted(s)]
-
-
-def _redefined(step: object, known: type) -> list[str]:
-    """List a known class's methods, private ones too, that are defined again."""
-    subclasses = [kind for kind in type(step).__mro__ if kind not in known.__mro__]
-    names = {name for subclass in subclasses for name in vars(subclass)}
-    names |= {name for name, value in vars(step).items() if callable(value)}
-    return sorted(name for name in names if _bears_on_output(known, name))
-
-
-def _bears_on_output(known: type, name: str) -> bool:
-    # A FrozenEstimator has no output methods of its own, but hands calls on.
-    is_forwarded = known is FrozenEstimator and name in _OUTPUT_METHODS
-    if is_forwarded or name in ("__getattr__", "__getattribute__"):
-        return True
-    method = getattr_static(known, name, None)
-    return (
-        hasattr(method, "__get__")
-        and not getattr(method, "__isabstractmethod__", False)
-        and not name.startswith(_HARMLESS_PREFIXES)
-    )
 
 
 def numeric_columns(width: int) -> Columns:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from .._data.containers import is_frame, take_rows
+from .._data.containers import is_frame, take_rows, to_dense
 from .._data.labels import is_missing, is_number
 from .._data.table import Table
 from .._threat import Adversary
@@ -47,6 +47,27 @@ class Output(NamedTuple):
         both = sparse.csr_array(sparse.hstack([values, missing]))
         both.eliminate_zeros()
         return both
+
+    def positions_in(self, inputs: "Output") -> np.ndarray:
+        """Return the position of the input that each of these columns equals, or -1.
+
+        A column that is constant in the sample could equal another by chance, so it
+        needs the same name, or the same position in an output of the same width.
+        """
+        before, after = (to_dense(part.cells).T + 0.0 for part in (inputs, self))
+        varies = np.fmax.reduce(before, axis=1) > np.fmin.reduce(before, axis=1)
+        by_cells = {before[j].tobytes(): j for j in np.flatnonzero(varies).tolist()}
+        by_name = {name: j for j, name in enumerate(inputs.names or ())}
+        source = np.full(len(after), -1)
+        for j, cells in enumerate(after):
+            at = by_name.get(self.names[j]) if self.names else None
+            if at is None and len(before) == len(after):
+                at = j
+            if at is not None and np.array_equal(before[at], cells, equal_nan=True):
+                source[j] = at
+            else:
+                source[j] = by_cells.get(cells.tobytes(), -1)
+        return source
 
 
 def _number(level: Any) -> float:

@@ -1,9 +1,11 @@
 """The classifier at the end of a Pipeline, as logits."""
 
+import sys
 from typing import Literal, TypeAlias
 
 import numpy as np
 from scipy.special import expit, softmax
+from sklearn import linear_model
 from sklearn.base import BaseEstimator
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import (
@@ -14,28 +16,26 @@ from sklearn.linear_model import (
     SGDClassifier,
 )
 from sklearn.multiclass import OneVsRestClassifier
+from sklearn.naive_bayes import BernoulliNB, ComplementNB, MultinomialNB
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC, LinearSVC, NuSVC
 
 from .._typing import TableLike
 from .columns import Columns
-from .dispatch import (
-    agree,
-    call_quietly,
-    overridden,
-    probe,
-    refuse,
-    steps_of,
-)
+from .dispatch import agree, call_quietly, probe, refuse, steps_of
+from .jumps import binarize
 from .layers import Network
 from .lowering import lower_front
+from .trust import why_untrusted
 
 # How `predict_proba` follows from the logits. The last two act on each class's logit
 # by itself, and the results are then scaled to sum to 1.
 Link: TypeAlias = Literal["softmax", "logistic", "modified_huber"]
 
+_NAIVE_BAYES = BernoulliNB, ComplementNB, MultinomialNB
 # Each predicts the class with the largest logit.
 _KNOWN_HEADS = (
+    *_NAIVE_BAYES,
     LinearDiscriminantAnalysis,
     LinearSVC,
     LogisticRegression,
@@ -43,6 +43,7 @@ _KNOWN_HEADS = (
     NuSVC,
     OneVsRestClassifier,
     Perceptron,
+    getattr(linear_model, "PassiveAggressiveClassifier", Perceptron),  # deprecated
     RidgeClassifier,
     RidgeClassifierCV,
     SGDClassifier,
@@ -58,27 +59,21 @@ def lower_classifier(estimator: BaseEstimator, columns: Columns) -> Network:
 def classifier_logits(estimator: BaseEstimator, columns: Columns) -> Columns:
     """Return one logit per class. With two classes, the first is always 0."""
     columns, head = lower_front(estimator, columns)
-    if not is_known_head(head):
-        rows, logits = probe(head, _logits, len(columns))
-        if not call_quietly(lambda X: matches(head, X, logits, 1e-5), rows):
+    skorch = sys.modules.get("skorch")  # which is loaded if there is an instance
+    if skorch and isinstance(head, skorch.NeuralNet):
+        from .skorch_head import SkorchLogits
+
+        logits = columns.through_module(SkorchLogits(head), type(head).__name__)
+        return _from_zero(logits)
+    reasons = why_untrusted(head, *_KNOWN_HEADS)
+    if not isinstance(head, _KNOWN_HEADS):
+        reasons = [f"the decision rule of {type(head).__name__} is not known"]
+    if reasons:
+        rows, expected = probe(head, _logits, len(columns))
+        if not call_quietly(lambda X: matches(head, X, expected, 1e-5), rows):
             refuse(head, "its scores are not the ones that its weights give")
-        columns.circuit.unproven.append(
-            f"the decision rule of {type(head).__name__} is not known"
-        )
+    columns.circuit.unproven += reasons
     return _logits(head, columns)
-
-
-def is_known_head(head: BaseEstimator) -> bool:
-    """Whether a head scores and predicts as one of scikit-learn's own does."""
-    for known in _KNOWN_HEADS:
-        # scikit-learn has deprecated PassiveAggressiveClassifier, a sibling of this.
-        base = known.__base__ if known is Perceptron else known
-        if isinstance(head, base):
-            words = "predict", "decision", "forward"
-            methods = (name for name in dir(known) if any(w in name for w in words))
-            if not overridden(head, known, *methods):
-                return True
-    return False
 
 
 def matches(
@@ -93,7 +88,7 @@ def matches(
 def link_of(estimator: BaseEstimator) -> Link | None:
     """Say how a known head turns logits into probabilities, if in a known way."""
     head = steps_of(estimator)[-1]
-    if isinstance(head, LinearDiscriminantAnalysis | MLPClassifier):
+    if isinstance(head, (LinearDiscriminantAnalysis, MLPClassifier, *_NAIVE_BAYES)):
         return "softmax"
     if isinstance(head, LogisticRegression):
         # Before scikit-learn 1.8, it could be one-vs-rest, or doubled for two classes.
@@ -152,11 +147,41 @@ def _logits(head: BaseEstimator, columns: Columns) -> Columns:
         columns = _perceptron(head, columns)
     elif isinstance(head, OneVsRestClassifier):
         columns = _one_vs_rest(head, columns)
+    elif isinstance(head, _NAIVE_BAYES):
+        columns = _naive_bayes(head, columns)
     elif _is_linear(head):
         columns = columns.affine(head.coef_.reshape(-1, len(columns)), head.intercept_)
     else:
         refuse(head, "it is neither a linear classifier nor an MLPClassifier")
-    return columns.affine(np.array([[0.0], [1.0]])) if len(columns) == 1 else columns
+    return _from_zero(columns)
+
+
+def _from_zero(logits: Columns) -> Columns:
+    """Put a logit of 0 for the first class before a lone one for the second."""
+    return logits.affine(np.array([[0.0], [1.0]])) if len(logits) == 1 else logits
+
+
+def naive_bayes_weights(head: BaseEstimator) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weight and bias that give the joint log-likelihood of each class."""
+    weight, bias = np.float64(head.feature_log_prob_), np.float64(head.class_log_prior_)
+    if isinstance(head, ComplementNB):
+        bias = np.zeros_like(bias)
+    elif isinstance(head, BernoulliNB):
+        with np.errstate(divide="ignore"):
+            absent = np.log(1 - np.exp(weight))
+        weight, bias = weight - absent, bias + absent.sum(axis=1)
+    if not (np.isfinite(weight).all() and np.isfinite(bias).all()):
+        refuse(head, "it gives a class or a feature a probability of 0 (raise alpha)")
+    return weight, bias
+
+
+def _naive_bayes(head: BaseEstimator, columns: Columns) -> Columns:
+    weight, bias = naive_bayes_weights(head)
+    if getattr(head, "binarize", None) is not None:
+        columns = binarize(columns, head.binarize)
+    if len(bias) == 2:
+        weight, bias = np.diff(weight, axis=0), np.diff(bias)
+    return columns.affine(weight, bias)
 
 
 def _perceptron(head: MLPClassifier, columns: Columns) -> Columns:

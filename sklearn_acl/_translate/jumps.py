@@ -27,7 +27,7 @@ class _Curve(NamedTuple):
     above: np.ndarray
 
 
-class _Inputs(NamedTuple):
+class _Sample(NamedTuple):
     """What a step receives, on a sample of the table's rows."""
 
     cells: np.ndarray  # (width, n_rows), each column's sorted
@@ -35,7 +35,7 @@ class _Inputs(NamedTuple):
     is_sparse: bool
 
     @classmethod
-    def of(cls, columns: Columns) -> "_Inputs":
+    def of(cls, columns: Columns) -> "_Sample":
         if columns.path is None:
             return cls(np.zeros((len(columns), 0)), np.float64, is_sparse=False)
         table = columns.circuit.adversary.table
@@ -47,8 +47,13 @@ class _Inputs(NamedTuple):
 
 @translate.register(Binarizer)
 def _binarizer(step: Binarizer, columns: Columns) -> Columns:
-    inputs = _Inputs.of(columns)
-    curve = _Curve(*np.array([[inputs.dtype(step.threshold), 0, 0, 1]], float).T)
+    return binarize(columns, step.threshold)
+
+
+def binarize(columns: Columns, threshold: float) -> Columns:
+    """Return 1 for each value above a threshold, else 0."""
+    inputs = _Sample.of(columns)
+    curve = _Curve(*np.array([[inputs.dtype(threshold), 0, 0, 1]], float).T)
     return columns.monotone(_with_jumps([curve] * len(columns), columns, inputs))
 
 
@@ -64,15 +69,15 @@ def _bins(step: KBinsDiscretizer, columns: Columns) -> Columns:
             inner.searchsorted(knots, side) * 1.0 for side in ("left", "right")
         )
         curves.append(_Curve(knots, below, at, at))
-    inputs = _Inputs.of(columns)
+    inputs = _Sample.of(columns)
     if step.dtype == np.float32:
-        inputs = _Inputs(inputs.cells.astype(np.float32), np.float32, is_sparse=False)
+        inputs = _Sample(inputs.cells.astype(np.float32), np.float32, is_sparse=False)
     return columns.monotone(_with_jumps(curves, columns, inputs))
 
 
 @translate.register(QuantileTransformer)
 def _quantiles(step: QuantileTransformer, columns: Columns) -> Columns:
-    cells, dtype, is_sparse = _Inputs.of(columns)
+    cells, dtype, is_sparse = _Sample.of(columns)
     is_normal = step.output_distribution == "normal"
     quantiles = np.maximum.accumulate(np.nan_to_num(step.quantiles_)).astype(np.float64)
     if is_sparse and (is_normal or (quantiles[0] < 0).any()):
@@ -82,7 +87,7 @@ def _quantiles(step: QuantileTransformer, columns: Columns) -> Columns:
         dtype = np.float32  # earlier steps computed them so, when it was fitted
     curves = [_ranks(column, step.references_) for column in quantiles.T]
     curves = [_cut_ends(c, dtype) if is_normal else _pin_ends(c) for c in curves]
-    ranks = _with_jumps(curves, columns, _Inputs(cells, dtype, is_sparse))
+    ranks = _with_jumps(curves, columns, _Sample(cells, dtype, is_sparse))
     return columns.monotone(
         Composed(ranks, Activation("probit")) if is_normal else ranks
     )
@@ -123,7 +128,7 @@ def _cut_ends(curve: _Curve, dtype: type[np.floating]) -> _Curve:
 
 
 def _with_jumps(
-    curves: list[_Curve], columns: Columns, inputs: _Inputs
+    curves: list[_Curve], columns: Columns, inputs: _Sample
 ) -> PiecewiseLinear:
     """Join the knots of each column by lines.
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -42,6 +42,10 @@ class Nonlinearity:
 
     width: int
 
+    @property
+    def n_outputs(self) -> int:
+        return self.width
+
     def apply(self, x: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
@@ -67,6 +71,26 @@ class Normalize(Nonlinearity):
 
     def apply(self, x: np.ndarray) -> np.ndarray:
         return x / np.linalg.norm(x, self.norm, 1, keepdims=True).clip(min=MIN_NORM)
+
+
+@dataclass(frozen=True, eq=False)
+class Opaque(Nonlinearity):
+    """A frozen torch module, which has a true gradient and no bound."""
+
+    module: Any
+
+    @cached_property
+    def n_outputs(self) -> int:
+        return self.apply(np.ones((2, self.width))).shape[1]
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        import torch
+
+        return self.run(torch.tensor(x, device="cpu")).numpy(force=True)
+
+    def run(self, x: Any) -> Any:
+        """Map a tensor, in the module's own dtype and on its device."""
+        return self.module(x.to(next(self.module.parameters(), x))).to(x)
 
 
 class Callee(Protocol):
@@ -100,6 +124,10 @@ class Called(Nonlinearity):
     callee: Callee
     kept: np.ndarray
     may_be_missing: np.ndarray
+
+    @property
+    def n_outputs(self) -> int:
+        return int(self.kept.sum())
 
     def apply(self, x: np.ndarray) -> np.ndarray:
         values = self.callee(x)

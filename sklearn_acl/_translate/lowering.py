@@ -10,17 +10,8 @@ from .._data.containers import to_dense
 from .._exceptions import UnsupportedError
 from .calling import CannotCallError, agrees_on_edited_rows, call, tabulate
 from .columns import Columns, Path
-from .dispatch import (
-    agree,
-    call_quietly,
-    probe,
-    refuse,
-    steps_of,
-    translate,
-    unwrap,
-    why_untrusted,
-    why_wrappers_untrusted,
-)
+from .dispatch import agree, call_quietly, probe, refuse, steps_of, translate, unwrap
+from .trust import why_untrusted, why_wrappers_untrusted
 
 
 def lower_front(estimator: BaseEstimator, columns: Columns) -> tuple[Columns, Any]:

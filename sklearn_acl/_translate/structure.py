@@ -7,8 +7,9 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion
-from sklearn.utils import _safe_indexing  # public, in spite of its name
 
+from .._data.containers import as_container, as_narwhals, is_frame, is_pandas
+from .._typing import TableLike
 from .columns import Columns
 from .dispatch import translate
 from .lowering import lower
@@ -58,12 +59,19 @@ def _side_by_side(step: ColumnTransformer | FeatureUnion, columns: Columns) -> C
 
 
 def _inputs(branch: Branch, columns: Columns) -> Columns:
-    if branch.key is None:
+    key, path = branch.key, columns.path
+    if key is None:
         return columns
-    inputs, path = columns.select(branch.positions), columns.path
-    if path is None:
-        return inputs
-    return replace(inputs, path=lambda X: _safe_indexing(path(X), branch.key, axis=1))
+    inputs = columns.select(branch.positions)
+    return replace(inputs, path=path and (lambda X: take_columns(path(X), key)))
+
+
+def take_columns(X: TableLike, key: int | list[int]) -> TableLike:
+    if is_pandas(X):
+        return X.iloc[:, key]
+    return (
+        as_narwhals(X)[:, key].to_native() if is_frame(X) else as_container(X)[:, key]
+    )
 
 
 def _positions(
