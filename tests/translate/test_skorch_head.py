@@ -50,7 +50,7 @@ def test_it_is_attacked_in_eval_mode_and_not_certified(n_outputs, last, options)
     survives = survivors(model, X, y, 0.6)
     assert (model.predict(moved) == y).mean() <= survives.mean() < model.score(X, y)
     assert all(p.requires_grad for p in model[-1].module_.parameters())
-    with pytest.raises(UnsupportedError, match=r"NeuralNet.* torch module"):
+    with pytest.raises(UnsupportedError, match=r"NeuralNet.*(module|is called)"):
         certify(model, X, y, epsilon=0.6)
 
 
