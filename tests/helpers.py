@@ -23,7 +23,10 @@ def blobs(n_rows=120, n_columns=4, n_classes=2, seed=0, spread=1.0):
 
 
 def small_encoder(**params):
-    defaults = {"hidden_layer_sizes": (16,), "max_iter": 10, "random_state": 0}
+    """The default recipe, column maps included, but narrow and in a few long steps."""
+    size = {"hidden_layer_sizes": (16,), "max_iter": 10, "batch_size": 128}
+    rate = 8e-3 if params.get("backbone") == "linear" else 5e-3
+    defaults = {**size, "learning_rate": rate, "random_state": 0}
     return AdversarialContrastiveEncoder(**{**defaults, **params})
 
 

@@ -2,11 +2,13 @@
 
 from .._translate.embedding import Embedding, Layer
 from .fit import train
-from .inputs import Inputs
 from .positives import checked_view, corrupt, n_neighbors, nearest_neighbors
 from .recipe import Recipe
+from .rows import TrainingRows
 from .sampling import Labels
 from .spread import spread, standard_scale
+
+Inputs = TrainingRows
 
 __all__ = [
     "Embedding",
@@ -14,6 +16,7 @@ __all__ = [
     "Labels",
     "Layer",
     "Recipe",
+    "TrainingRows",
     "checked_view",
     "corrupt",
     "n_neighbors",

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from .._memory import slices
 from .._search import LocalNetwork, Region
-from .inputs import Inputs
 from .positives import Positives
 from .recipe import Recipe
+from .rows import TrainingRows
 from .sampling import Draws, Sampler
 
 _MAX_RESIDENT_CELLS = 2**24  # a larger table is read a block of batches at a time
@@ -49,7 +49,7 @@ class Batches:
     def __init__(
         self,
         recipe: Recipe,
-        inputs: Inputs,
+        inputs: TrainingRows,
         sampler: Sampler,
         positives: Positives | None,
         seed: int,

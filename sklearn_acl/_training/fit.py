@@ -12,7 +12,6 @@ from .backbone import Backbone
 from .batches import Batches
 from .block_loss import BlockLoss
 from .column_maps import LearnedMaps
-from .inputs import Inputs
 from .knots import place_knots
 from .net import optimize
 from .objective import Objective
@@ -22,6 +21,7 @@ from .probe import FrozenEmbedding
 from .readout import class_readout
 from .readout_penalty import SHRINKAGE, ReadoutPenalty, needs_penalty
 from .recipe import Recipe
+from .rows import TrainingRows
 from .sampling import ClassSampler, Labels, Shuffler
 from .targets import class_targets
 
@@ -31,7 +31,7 @@ _TEACHER_SHARE = 0.9
 
 
 def train(
-    recipe: Recipe, inputs: Inputs, labels: Labels, seed: int
+    recipe: Recipe, inputs: TrainingRows, labels: Labels, seed: int
 ) -> tuple[Embedding, list[float]]:
     """Return the trained encoder, in the features' own units, and its loss curve."""
     with plain_autograd(recipe.device):
@@ -56,7 +56,7 @@ class _Trainer:
     """The stages of one fit, which share its rows, targets and random numbers."""
 
     def __init__(
-        self, recipe: Recipe, inputs: Inputs, labels: Labels, seed: int
+        self, recipe: Recipe, inputs: TrainingRows, labels: Labels, seed: int
     ) -> None:
         self.recipe, self.inputs, self.labels, self.seed = recipe, inputs, labels, seed
         self.generator = torch.Generator().manual_seed(seed)
@@ -109,7 +109,7 @@ class _Trainer:
 
     def fit_probe(self, backbone: Backbone, embedded: np.ndarray) -> Layer:
         """Fit a linear map from the embedding to logits, on attacked rows."""
-        recipe = self.recipe.for_probe(self.inputs.n_rows)
+        recipe = self.recipe.for_probe(self.inputs.adversary)
         frozen = FrozenEmbedding(backbone, embedded, recipe.device)
         widths = embedded.shape[1], recipe.width
         probe = Backbone(recipe, widths, self.generator, frozen)
@@ -129,7 +129,7 @@ class _Trainer:
         return torch.stack(means)
 
 
-def _export(recipe: Recipe, inputs: Inputs, backbone: Backbone) -> Embedding:
+def _export(recipe: Recipe, inputs: TrainingRows, backbone: Backbone) -> Embedding:
     """Return the network as numpy layers that read features in their own units."""
     (weight, bias), *rest = backbone.to_numpy()
     mean, scale, maps = inputs.mean.copy(), inputs.scale.copy(), None

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from .._data.containers import extremes
-from .inputs import Inputs
+from .rows import TrainingRows
 
 _MAX_ROWS = 4_000
 _MAX_CELLS = 2**20
@@ -34,7 +34,9 @@ class Segments(NamedTuple):
     values: np.ndarray  # a sample of the column
 
 
-def place_knots(inputs: Inputs, attacked: np.ndarray, seed: int) -> dict[int, Segments]:
+def place_knots(
+    inputs: TrainingRows, attacked: np.ndarray, seed: int
+) -> dict[int, Segments]:
     """Return segments for each feature that follows one movable raw column.
 
     Under ℓ∞ such a feature has an interval of its own, which passes through a monotone
@@ -56,7 +58,10 @@ def place_knots(inputs: Inputs, attacked: np.ndarray, seed: int) -> dict[int, Se
 
 @torch.no_grad()
 def _intervals(
-    inputs: Inputs, rows: np.ndarray, attacked: np.ndarray, rng: np.random.Generator
+    inputs: TrainingRows,
+    rows: np.ndarray,
+    attacked: np.ndarray,
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return features, and the least and greatest that they can be moved to.
 

@@ -37,7 +37,9 @@ class Muon(torch.optim.Optimizer):
     """A group with ``elementwise=True`` takes Adam's steps, without weight decay."""
 
     def __init__(self, params: Iterable[Any], lr: float) -> None:
-        super().__init__(params, {"lr": lr, "elementwise": False})
+        # Schedulers such as CyclicLR vary the momentum too.
+        defaults = {"lr": lr, "momentum": _MOMENTUM, "elementwise": False}
+        super().__init__(params, defaults)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None if closure is None else closure()
@@ -46,27 +48,31 @@ class Muon(torch.optim.Optimizer):
                 update = self._adam if group["elementwise"] else self._muon
                 for weight in group["params"]:
                     if weight.grad is not None:  # else a callback has frozen it
-                        update(weight, weight.grad, group["lr"])
+                        update(weight, weight.grad, group["lr"], group["momentum"])
         return loss
 
-    def _muon(self, weight: Tensor, gradient: Tensor, rate: float) -> None:
-        velocity = self._velocity(weight, gradient)
-        direction = orthogonalize(gradient.add(velocity, alpha=_MOMENTUM))
+    def _muon(
+        self, weight: Tensor, gradient: Tensor, rate: float, momentum: float
+    ) -> None:
+        velocity = self._velocity(weight, gradient, momentum)
+        direction = orthogonalize(gradient.add(velocity, alpha=momentum))
         rate *= _RATE_PER_ADAM_RATE
         fan_out = max(1, weight.shape[0] / weight.shape[-1]) ** 0.5
         weight.mul_(1 - _DECAY_PER_RATE * rate).sub_(direction, alpha=rate * fan_out)
 
-    def _adam(self, weight: Tensor, gradient: Tensor, rate: float) -> None:
-        velocity, state = self._velocity(weight, gradient), self.state[weight]
+    def _adam(
+        self, weight: Tensor, gradient: Tensor, rate: float, momentum: float
+    ) -> None:
+        velocity, state = self._velocity(weight, gradient, momentum), self.state[weight]
         state["step"] = state.get("step", 0) + 1
         squares = gradient.square()
         share = 1 / min(state["step"], _SQUARES_MEMORY)
         state["squares"] = state.get("squares", squares).lerp(squares, share)
         sizes = state["squares"].sqrt().clamp_min_(_NEGLIGIBLE)
-        weight.addcdiv_(velocity, sizes, value=-rate * (1 - _MOMENTUM))
+        weight.addcdiv_(velocity, sizes, value=-rate * (1 - momentum))
 
-    def _velocity(self, weight: Tensor, gradient: Tensor) -> Tensor:
+    def _velocity(self, weight: Tensor, gradient: Tensor, momentum: float) -> Tensor:
         state = self.state[weight]
-        velocity = gradient.add(state.get("velocity", 0), alpha=_MOMENTUM)
+        velocity = gradient.add(state.get("velocity", 0), alpha=momentum)
         state["velocity"] = velocity.hardshrink(_NEGLIGIBLE)
         return state["velocity"]

@@ -106,8 +106,8 @@ def optimize(
 ) -> list[float]:
     """Train the backbone in place, and return the mean loss of each epoch."""
     recipe = batches.recipe
-    callbacks = list(deepcopy(recipe.callbacks or []))
-    has_scheduler = any(isinstance(c, LRScheduler) for c in recipe.bare_callbacks)
+    callbacks = deepcopy(recipe.callbacks)
+    has_scheduler = any(isinstance(c, LRScheduler) for c in callbacks)
     if recipe.schedule == "one_cycle" and not has_scheduler:
         rate = partial(_rate, n_updates=objective.n_updates)
         scheduler = LRScheduler(

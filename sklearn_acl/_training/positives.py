@@ -10,9 +10,9 @@ from sklearn.neighbors import NearestNeighbors
 from .._data.containers import take_rows
 from .._memory import small_chunks
 from .._typing import Matrix
-from .inputs import Inputs
 from .pools import pools
 from .recipe import Recipe
+from .rows import TrainingRows
 
 Positives = Callable[[np.ndarray], np.ndarray]  # from row numbers to features
 
@@ -21,7 +21,7 @@ _CORRUPTED_SHARE = 0.3
 
 
 def make_positives(
-    recipe: Recipe, inputs: Inputs, labels: np.ndarray | None, seed: int
+    recipe: Recipe, inputs: TrainingRows, labels: np.ndarray | None, seed: int
 ) -> Positives:
     kind, rng = recipe.positives, np.random.default_rng(seed)
     if callable(kind):
@@ -75,7 +75,7 @@ def checked_view(
 
 
 def _same_class(
-    labels: np.ndarray, inputs: Inputs, rng: np.random.Generator
+    labels: np.ndarray, inputs: TrainingRows, rng: np.random.Generator
 ) -> Positives:
     by_class, counts = np.argsort(labels, kind="stable"), np.bincount(labels)
     starts = np.cumsum(counts) - counts
@@ -87,7 +87,7 @@ def _same_class(
     return draw
 
 
-def _nearest(inputs: Inputs, seed: int, verbose: int) -> np.ndarray:
+def _nearest(inputs: TrainingRows, seed: int, verbose: int) -> np.ndarray:
     """List each row's nearest others in its pool."""
     count = n_neighbors(inputs.n_rows)
     nearest = np.empty((inputs.n_rows, count), dtype=np.intp)
@@ -96,12 +96,14 @@ def _nearest(inputs: Inputs, seed: int, verbose: int) -> np.ndarray:
     return nearest
 
 
-def _one_of(choices: np.ndarray, inputs: Inputs, rng: np.random.Generator) -> Positives:
+def _one_of(
+    choices: np.ndarray, inputs: TrainingRows, rng: np.random.Generator
+) -> Positives:
     count = choices.shape[1]
     return lambda rows: inputs.clean(choices[rows, rng.integers(count, size=len(rows))])
 
 
-def _corruption(inputs: Inputs, rng: np.random.Generator) -> Positives:
+def _corruption(inputs: TrainingRows, rng: np.random.Generator) -> Positives:
     """Redraw some cells from their column's other values, as SCARF does."""
 
     def draw(rows: np.ndarray) -> np.ndarray:
@@ -114,7 +116,7 @@ def _corruption(inputs: Inputs, rng: np.random.Generator) -> Positives:
     return draw
 
 
-def _views(view: Callable[[Any], Any], inputs: Inputs) -> Positives:
+def _views(view: Callable[[Any], Any], inputs: TrainingRows) -> Positives:
     def draw(rows: np.ndarray) -> np.ndarray:
         batch = take_rows(inputs.adversary.table.X, rows)
         if inputs.preprocessor is None:

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from .backbone import Backbone
 from .block_loss import BlockLoss
-from .inputs import Inputs
 from .recipe import Recipe
+from .rows import TrainingRows
 from .sampling import Labels
 
 # The head is given logits this much smaller, which makes G positive definite.
@@ -36,7 +36,7 @@ class ReadoutPenalty:
     """How far the clean labelled rows are from those two conditions."""
 
     def __init__(
-        self, inputs: Inputs, labels: Labels, loss: BlockLoss, priors: np.ndarray
+        self, inputs: TrainingRows, labels: Labels, loss: BlockLoss, priors: np.ndarray
     ) -> None:
         rows = np.flatnonzero(labels.codes >= 0)
         codes = labels.codes[rows]

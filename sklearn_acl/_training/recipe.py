@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 from itertools import pairwise
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -11,32 +11,13 @@ from .._devices import choose_device
 from .._memory import check_fits
 from .._threat import Adversary
 from .._validation import check_count, check_number, check_option, check_verbose
-from .spread import spread
+from .callbacks import read_callbacks
+from .defaults import DEFAULTS, Defaults
 
 _WIDTH = 32
-_PAIR_UPDATES, _MAX_PAIR_EPOCHS = 1000, 100
-_PROBE_UPDATES, _PROBE_RATE = 200, 1e-2
-_MAX_RATE = 5e-3
 # `layers_` writes the column maps out as a dense matrix, quadratic in the columns.
 _MAX_MAPPED_FEATURES = 2_000
-# Up to here, one signed step trains as well as two do under ℓ∞. Beyond, the network
-# learns to bend away from that step, which also loosens its certificates.
-_MAX_ONE_STEP_COLUMNS, _MAX_ONE_STEP_DEVIATIONS = 200, 0.25
 _SIZES = "Lower hidden_layer_sizes or n_components"
-
-
-class _BlockDefaults(NamedTuple):
-    """The block loss's defaults for one kind of model, chosen on validation rows."""
-
-    n_updates: tuple[int, int]  # on 100 rows or fewer, and on 10,000 or more
-    learning_rate: float
-    l1_factor: float
-    balance: float
-
-
-_TWO_CLASSES = _BlockDefaults((120, 420), 2.5e-3, l1_factor=0.25, balance=1.0)
-_MANY_CLASSES = _BlockDefaults((200, 600), 4e-3, l1_factor=0.6, balance=0.5)
-_LINEAR = _BlockDefaults((600, 1000), 8e-3, l1_factor=0.2, balance=0.5)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,14 +44,17 @@ class Recipe:
     batch_size: Any
     learning_rate: Any
     schedule: str
-    callbacks: Any
+    callbacks: list[Any]
     device: torch.device
     verbose: int
     n_classes: int = 0  # set by `resolve`
 
     @classmethod
     def from_params(cls, params: dict[str, Any]) -> Self:
-        params = {**params, "device": choose_device(params["device"])}
+        params = params | {
+            "device": choose_device(params["device"]),
+            "callbacks": read_callbacks(params["callbacks"]),
+        }
         names = {field.name for field in fields(cls)} - {"n_classes"}
         recipe = cls(**{name: params[name] for name in names})
         recipe._check_model()
@@ -91,26 +75,17 @@ class Recipe:
             loss="block" if recipe.positives == "labels" else "nt_xent"
         )
         recipe = recipe._decide_column_maps(adversary, n_features)
-        if recipe.contrasts_classes:
-            recipe = recipe._decide_for_classes(adversary, n_features)
-        n_epochs = recipe._decide(batch_size=128)._epochs(
-            _PAIR_UPDATES, adversary.table.n_rows
-        )
+        defaults = recipe._defaults
+        recipe = recipe._decide(**defaults.for_data(adversary, n_features, n_classes))
+        n_batches = recipe.n_batches(adversary.table.n_rows)
         return recipe._decide(
-            hidden_layer_sizes=(256, 128),
-            l1_lambda=_capped(1e-4, n_features),
-            solver="adam",
-            learning_rate=_MAX_RATE,
-            batch_size=128,
-            max_iter=min(n_epochs, _MAX_PAIR_EPOCHS),
-            attack_steps=2,
+            max_iter=defaults.n_epochs(adversary, n_batches),
             attack_step_size=1.0 if recipe.attack_steps == 1 else 0.75,
-            attack_start="carried",
-            noise=0.0,
         )
 
-    def for_probe(self, n_rows: int) -> Self:
+    def for_probe(self, adversary: Adversary) -> Self:
         """Return the recipe of a linear probe on this recipe's embedding."""
+        defaults = DEFAULTS["probe"]
         probe = replace(
             self,
             loss="block",
@@ -118,13 +93,14 @@ class Recipe:
             n_components="auto",
             n_negatives=None,
             l1_lambda=0.0,
-            solver="muon",
-            learning_rate=_PROBE_RATE,
+            solver=defaults.solver,
+            learning_rate=defaults.learning_rate,
             schedule="one_cycle",
-            batch_size=256,
-            callbacks=None,
+            batch_size=defaults.batch_size,
+            callbacks=[],
         )
-        return replace(probe, max_iter=probe._epochs(_PROBE_UPDATES, n_rows))
+        n_batches = probe.n_batches(adversary.table.n_rows)
+        return replace(probe, max_iter=defaults.n_epochs(adversary, n_batches))
 
     def check_size(self, n_rows: int, n_features: int) -> None:
         """Refuse a fit that needs a huge dense matrix, before any work is done."""
@@ -203,19 +179,17 @@ class Recipe:
     @property
     def balance(self) -> float:
         """See `ClassSampler`."""
-        return self._block_defaults.balance
+        return self._class_defaults.balance
 
     @property
-    def bare_callbacks(self) -> list[Any]:
-        """The callbacks, without the names that skorch lets them be paired with."""
-        items = self.callbacks or ()
-        return [item[-1] if isinstance(item, tuple | list) else item for item in items]
+    def _defaults(self) -> Defaults:
+        return self._class_defaults if self.contrasts_classes else DEFAULTS["pairs"]
 
     @property
-    def _block_defaults(self) -> _BlockDefaults:
+    def _class_defaults(self) -> Defaults:
         if self.backbone == "linear":
-            return _LINEAR
-        return _TWO_CLASSES if self.n_classes == 2 else _MANY_CLASSES
+            return DEFAULTS["linear"]
+        return DEFAULTS["two classes" if self.n_classes == 2 else "many classes"]
 
     @property
     def _is_nt_xent(self) -> bool:
@@ -235,45 +209,12 @@ class Recipe:
             ),
         }
         unmet = [need for need, is_met in needs.items() if not is_met]
-        # Whoever names the layers gets exactly those in `layers_`.
-        is_free = self.reads_out and _is_auto(self.hidden_layer_sizes)
-        recipe = self._decide(column_maps=is_free and not unmet)
+        recipe = self._decide(column_maps=self.reads_out and not unmet)
         if recipe.column_maps and unmet:
             raise ValueError(
                 f'column_maps=True needs {" and ".join(unmet)}. Use "auto" or False.'
             )
         return recipe
-
-    def _decide_for_classes(self, adversary: Adversary, n_features: int) -> Self:
-        """The defaults of the block loss."""
-        n_rows, is_binary = adversary.table.n_rows, self.n_classes == 2
-        defaults = self._block_defaults
-        n_updates = float(np.interp(np.log10(n_rows), [2, 4], defaults.n_updates))
-        if defaults is _TWO_CLASSES and adversary.threat.norm == 2:
-            n_updates *= 2  # without column maps, the network learns plateaus itself
-        recipe = self._decide(
-            hidden_layer_sizes=(128, 64),
-            # A given number of epochs is often small, and needs more updates in each.
-            batch_size=256 if _is_auto(self.max_iter) else 128,
-            solver="muon",
-        )
-        recipe = recipe._decide(max_iter=recipe._epochs(n_updates, n_rows))
-        if adversary.threat.norm == np.inf:
-            is_simple = is_binary and _takes_one_step(adversary)
-            recipe = recipe._decide(
-                attack_steps=1 if is_simple else 2, attack_start="clean"
-            )
-        # A short fit needs long steps.
-        shortfall = max(n_updates / (recipe.max_iter * recipe.n_batches(n_rows)), 1)
-        rate = defaults.learning_rate
-        l1_lambda = (n_features / self.n_classes) ** 0.5 / (n_rows + 300)
-        return recipe._decide(
-            learning_rate=min(rate * shortfall**0.5, max(rate, _MAX_RATE)),
-            l1_lambda=_capped(defaults.l1_factor * l1_lambda, n_features),
-        )
-
-    def _epochs(self, n_updates: float, n_rows: int) -> int:
-        return max(round(n_updates / self.n_batches(n_rows)), 1)
 
     def _check_model(self) -> None:
         check_option(self.backbone, "backbone", ("mlp", "linear"))
@@ -311,16 +252,6 @@ class Recipe:
         check_option(self.solver, "solver", ("auto", "muon", "adam"))
         check_option(self.schedule, "schedule", ("one_cycle", "constant"))
         check_verbose(self.verbose)
-        if not isinstance(self.callbacks, list | tuple | None):
-            raise ValueError(f"callbacks must be a list; got {self.callbacks!r}.")
-        for callback in self.bare_callbacks:
-            monitor = getattr(callback, "monitor", None)
-            if isinstance(monitor, str) and monitor.startswith("valid_"):
-                raise ValueError(
-                    f"In callbacks, {type(callback).__name__} watches {monitor!r}, but "
-                    "the encoder holds no rows out for validation. Pass "
-                    f"monitor={monitor.replace('valid_', 'train_')!r}."
-                )
 
     def _check_unless_auto(self, check: Any, name: str, **limits: Any) -> None:
         if not _is_auto(value := getattr(self, name)):
@@ -329,18 +260,3 @@ class Recipe:
 
 def _is_auto(value: object) -> bool:
     return isinstance(value, str) and value == "auto"
-
-
-def _takes_one_step(adversary: Adversary) -> bool:
-    """Whether few columns move, and on average by little of their deviations."""
-    moves = adversary.budget > 0
-    if moves.sum() > _MAX_ONE_STEP_COLUMNS or len(adversary.categories.switchable()):
-        return False
-    budgets, deviations = adversary.budget, spread(adversary.table.cells)[1]
-    shares = budgets[moves] / np.fmax(budgets, deviations)[moves]
-    return bool(shares.sum() <= _MAX_ONE_STEP_DEVIATIONS * len(shares))
-
-
-def _capped(l1_lambda: float, n_features: int) -> float:
-    """On wide tables such as text, a larger λ outweighs the loss's own gradient."""
-    return min(l1_lambda, 2 / n_features)

@@ -68,6 +68,15 @@ def test_a_large_budget_takes_a_second_attack_step(share, n_steps):
     )
 
 
+def test_one_parameter_changes_one_thing():
+    def embed(**params):
+        encoder = AdversarialContrastiveEncoder(max_iter=2, random_state=0, **params)
+        return encoder.fit_transform(*blobs(300))
+
+    spelt = embed(hidden_layer_sizes=(128, 64), batch_size=256, learning_rate=2.5e-3)
+    np.testing.assert_array_equal(spelt, embed())
+
+
 def test_a_head_on_a_few_labels_keeps_the_linear_rule(monkeypatch):
     X, y = load_digits(return_X_y=True)
     X, y, few = X[:500], y[:500], np.where(np.arange(500) < 50, y[:500], -1)

@@ -120,7 +120,7 @@ def test_sparse_rows_are_mapped_as_dense_ones_are():
     [
         ({}, 4),
         ({"loss": "nt_xent"}, 4),
-        ({"hidden_layer_sizes": (8, 8)}, 3),
+        ({"hidden_layer_sizes": (8, 8)}, 4),
         ({"loss": "hinge"}, 3),
         ({"fit_intercept": False}, 3),
         ({"threat": ThreatModel(norm=2)}, 3),
@@ -128,8 +128,7 @@ def test_sparse_rows_are_mapped_as_dense_ones_are():
     ],
     ids=str,
 )
-def test_auto_maps_only_where_they_cost_nothing(params, n_layers, monkeypatch):
-    monkeypatch.setattr("sklearn_acl._training.recipe._PROBE_UPDATES", 1)
+def test_auto_maps_only_where_they_cost_nothing(params, n_layers):
     encoder = AdversarialContrastiveEncoder(max_iter=1, random_state=0, **params)
     assert len(encoder.fit(*blobs()).layers_) == n_layers
 

@@ -20,7 +20,7 @@ from .recipe import Recipe
 from .spread import spread, standard_scale
 
 
-class Inputs:
+class TrainingRows:
     """Raw rows, taken through the preprocessor and standardised.
 
     Parameters
