@@ -50,6 +50,21 @@ def split_labels(y: Any, unlabeled: Any) -> tuple[np.ndarray, np.ndarray]:
     return labeled, labels
 
 
+def check_one_marker(y: Any, unlabeled: Any) -> None:
+    """Refuse labels in which -1, which is a marker by default, may well be a class."""
+    if not is_marker(unlabeled, -1):
+        return
+    is_present, labels = split_labels(y, unlabeled=None)
+    classes = set(labels.tolist())
+    others = {label for label in classes if not is_marker(label, -1)}
+    if others != classes and (others == {1} or not is_present.all()):
+        raise ValueError(
+            f"y holds -1 beside {'only 1' if is_present.all() else 'missing values'}, "
+            "so -1 may be a class. If it is, pass unlabeled=None. If it marks "
+            "unlabelled rows, write NaN in its place."
+        )
+
+
 def _check_marker_fits(y: np.ndarray, unlabeled: Any) -> None:
     if y.dtype.kind == "u" and isinstance(unlabeled, int) and unlabeled < 0:
         wrapped = np.iinfo(y.dtype).max + 1 + unlabeled

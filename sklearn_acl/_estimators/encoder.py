@@ -1,10 +1,12 @@
 """The public transformer."""
 
 from collections.abc import Hashable
-from typing import Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
+from scipy.sparse.linalg import norm as sparse_norm
 from sklearn.base import (
     BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
@@ -13,15 +15,21 @@ from sklearn.base import (
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._data.containers import as_container
+from .._data.containers import as_container, take_rows
+from .._memory import map_batches
 from .._threat import ThreatModel
 from .._translate import Columns, lower, translate
 from .._translate.embedding import ColumnMaps, Embedding, Layer
-from .._typing import RandomStateLike, TableLike
+from .._typing import Matrix, RandomStateLike, TableLike
 from .._validation import check_count, draw_seed
-from .preprocessing import NUMERIC_ROWS, check_features
+from .default_preprocessor import DefaultPreprocessor
+from .preprocessing import check_features, read_features
 from .reference import keep_rows
 from .saved import Versioned
+
+if TYPE_CHECKING:
+    from .._training import Recipe
+    from .training_set import TrainingSet
 
 
 class AdversarialContrastiveEncoder(
@@ -36,45 +44,72 @@ class AdversarialContrastiveEncoder(
 
     Parameters
     ----------
-    backbone : {"mlp", "linear"}, default="mlp"
-        With "linear", `transform` is exactly affine.
-    hidden_layer_sizes : tuple of int or "auto", default="auto"
-        The widths of the MLP's ReLU layers. For the block loss, "auto" is (128, 64),
-        and for the others (256, 128).
-    column_maps : bool or "auto", default="auto"
-        Whether each movable column first goes through a learned monotone map, whose
-        flat parts leave the attacker nothing to gain. It needs the MLP, intercepts,
-        the ℓ∞ norm and at most 2,000 features. "auto" then uses maps if there are
-        labels, the loss is "block" or "nt_xent", and `hidden_layer_sizes` is "auto".
-    n_components : int or "auto", default="auto"
-        The width of the output. "auto" may choose it from the labels.
     epsilon : float or "auto", default="auto"
         The attacker's budget in training, in the units of `X` times the threat's
-        `scale`; 0 is plain contrastive learning. "auto" is 0.1 times that scale, or
-        0.1 of each column's standard deviation if there is none.
+        `scale`; 0 is plain contrastive learning. "auto" is 0.1 of each column's
+        standard deviation. If the threat states amounts, in `scale` or `relative`, give
+        a number: 1 takes them as the budgets.
     threat : ThreatModel, default=None
-        By default, an unbounded ℓ∞ ball.
+        What the attacker may edit. By default, every number, in an ℓ∞ ball.
     l1_lambda : float or "auto", default="auto"
         The paper's λ, on the first layer's weights as trained. "auto" is
         c √(n_features / n_classes) / (n_samples + 300) for the block loss, where c is
         0.25 for two classes, 0.6 for more, and 0.2 for the linear backbone. For the
         other losses it is 1e-4, and it is never over 2 / n_features.
     preprocessor : transformer, default=None
-        Cloned, fitted and trained through, so that `epsilon` and `threat` speak of
-        raw columns.
+        Cloned, fitted and trained through, so that `epsilon` and `threat` speak of raw
+        columns. By default, a table with strings or gaps is read as the Notes say.
+    backbone : {"mlp", "linear"}, default="mlp"
+        With "linear", `transform` is exactly affine.
+    hidden_layer_sizes : tuple of int or "auto", default="auto"
+        The widths of the MLP's ReLU layers. For the block loss, "auto" is (128, 64),
+        and for the others (256, 128).
+    n_components : int or "auto", default="auto"
+        The width of the output. "auto" may choose it from the labels.
+    column_maps : bool or "auto", default="auto"
+        Whether each movable column first goes through a learned monotone map, whose
+        flat parts leave the attacker nothing to gain. It needs the MLP, intercepts, the
+        ℓ∞ norm and at most 2,000 features. "auto" then uses maps if there are labels,
+        and the loss is "block" or "nt_xent".
+    unlabeled : object, default=None
+        The value in `y` that means "no label", such as -1. NaN and None always do.
+    class_weight : dict or "balanced", default=None
+        Give the classifier that follows the same value.
+    max_iter : int or "auto", default="auto"
+        Epochs. For the block loss, "auto" makes from 120 updates on 100 rows to 420 on
+        10,000; from 200 to 600 with over two classes; and from 600 to 1,000 for the
+        linear backbone. For the other losses it makes 1,000, but stops at 100 epochs.
+        It is never less than one epoch.
+    batch_size : int or "auto", default="auto"
+        The most rows in an update. "auto" is 256 for the block loss, else 128.
+    learning_rate : float or "auto", default="auto"
+        The peak rate. Muon's steps, which have unit norm, are ten times that long. For
+        the block loss, "auto" is 2.5e-3 on two classes, 4e-3 on more, and 8e-3 for the
+        linear backbone. For the other losses it is 5e-3.
+    device : str or torch.device, default="cpu"
+        Where to train, such as "cuda"; "auto" takes a GPU if there is one. Gradient
+        attacks on the model use that GPU too, where it exists. The fitted encoder is
+        numpy, and `transform` runs on the CPU.
+    random_state : int, generator or None, default=None
+        The seed of every random choice in `fit`.
+    verbose : int, default=0
+        Whether to show progress bars, with the latest loss, on stderr.
+
+    Other Parameters
+    ----------------
     loss : {"auto", "block", "nt_xent", "logistic", "hinge"}, default="auto"
         "block" contrasts an anchor with the mean of each class, and is what "auto"
         means when labels give the positives; with other positives it equals
         "nt_xent", SimCLR's loss. "logistic" and "hinge" are those of the paper's
         theorems, on embeddings that are not normalised.
-    n_negatives : int, default=None
-        The paper's k. None uses the whole batch, or every other class.
     positives : {"auto", "labels", "neighbors", "corruption"} or callable
         What an anchor is pulled towards: its class, one of its ten nearest rows, or
         a copy with 30% of its cells redrawn. "auto", the default, is "labels" if `y`
         has two classes or more, else "neighbors". A callable takes a batch of rows
         and returns one view of each; if it has an `rng` parameter, it is handed a
         numpy generator that follows `random_state`.
+    n_negatives : int, default=None
+        The paper's k. None uses the whole batch, or every other class.
     temperature : float, default=0.3
         Of the "nt_xent" loss.
     attack_steps : int or "auto", default="auto"
@@ -93,37 +128,15 @@ class AdversarialContrastiveEncoder(
         Whether to scale the columns internally. It never changes ε's units.
     fit_intercept : bool, default=True
         Whether the layers have biases, and standardising also centres.
-    unlabeled : object, default=None
-        The value in `y` that means "no label", such as -1. NaN and None always do.
-    class_weight : dict or "balanced", default=None
-        Give the classifier that follows the same value.
-    max_reference_rows : int, default=10_000
-        How many labelled training rows to keep for the gap scorer. They travel in a
-        pickle: see `forget_training_rows`.
-    max_iter : int or "auto", default="auto"
-        Epochs. For the block loss, "auto" makes from 120 updates on 100 rows to 420 on
-        10,000; from 200 to 600 with over two classes; and from 600 to 1,000 for the
-        linear backbone. For the other losses it makes 1,000, but stops at 100 epochs.
-        It is never less than one epoch.
-    batch_size : int or "auto", default="auto"
-        The most rows in an update. "auto" is 256 for the block loss if `max_iter` is
-        "auto" too, else 128.
     solver : {"auto", "muon", "adam"}, default="auto"
         "auto" is Muon for the block loss, else Adam.
-    learning_rate : float or "auto", default="auto"
-        The peak rate. Muon's steps, which have unit norm, are ten times that long.
-        "auto" is from 2.5e-3 to 8e-3 for the block loss, else 5e-3.
     schedule : {"one_cycle", "constant"}, default="one_cycle"
         An ``LRScheduler`` in `callbacks` takes its place.
     callbacks : list of skorch callbacks, default=None
         They are copied, and can watch "train_loss". There is no "valid_loss".
-    device : str or torch.device, default="cpu"
-        Where to train, such as "cuda"; "auto" takes a GPU if there is one. Gradient
-        attacks on the model use that GPU too, where it exists. The fitted encoder is
-        numpy, and `transform` runs on the CPU.
-    random_state : int, generator or None, default=None
-    verbose : int, default=0
-        Whether to show progress bars, with the latest loss, on stderr.
+    max_reference_rows : int, default=10_000
+        How many labelled training rows to keep in memory for the gap scorer. A saved or
+        copied encoder has none.
 
     Attributes
     ----------
@@ -144,14 +157,28 @@ class AdversarialContrastiveEncoder(
         The objective's mean in each epoch.
     labels_seen_ : ndarray of shape (n_classes,)
         The classes in `y`, without the marker for unlabelled rows.
+    column_kinds_ : dict
+        Without a `preprocessor`, what each column was taken for: "number" or
+        "category", or, if it is not used, "date", "empty" or "identifier or text".
     preprocessor_ : fitted transformer or None
+        The default one names its features in ``get_feature_names_out()``.
     reference_rows_ : tuple of (X, y, weights), or None
-        The rows kept for the gap scorer. In a sample, `weights` counts the training
-        rows that each stands for.
+        The rows kept for the gap scorer, which are never saved. In a sample, `weights`
+        counts the training rows that each stands for.
     reference_sample_weight_ : ndarray or None
         Those rows' `sample_weight`.
     n_features_in_, feature_names_in_
         As in scikit-learn.
+
+    Notes
+    -----
+    A table of numbers without gaps is used as it is, and later rows must be complete
+    and have its columns in order. In any other table, columns are found by name. A gap
+    among numbers takes the median, and is flagged if that column had gaps in `fit`.
+    Strings and categoricals are one-hot encoded, with a gap as one more level; a rare
+    or new level is all zeros, unless the threat lists it. Dates, empty columns,
+    identifiers and free text are left out. To use a date, derive a number, such as an
+    account's age.
 
     Examples
     --------
@@ -170,17 +197,25 @@ class AdversarialContrastiveEncoder(
     def __init__(
         self,
         *,
-        backbone: str = "mlp",
-        hidden_layer_sizes: tuple[int, ...] | Literal["auto"] = "auto",
-        column_maps: bool | Literal["auto"] = "auto",
-        n_components: int | str = "auto",
         epsilon: float | str = "auto",
         threat: ThreatModel | None = None,
         l1_lambda: float | str = "auto",
         preprocessor: BaseEstimator | None = None,
+        backbone: str = "mlp",
+        hidden_layer_sizes: tuple[int, ...] | Literal["auto"] = "auto",
+        n_components: int | str = "auto",
+        column_maps: bool | Literal["auto"] = "auto",
+        unlabeled: Hashable = None,
+        class_weight: Any = None,
+        max_iter: int | str = "auto",
+        batch_size: int | str = "auto",
+        learning_rate: float | str = "auto",
+        device: Any = "cpu",
+        random_state: RandomStateLike = None,
+        verbose: int = 0,
         loss: str = "auto",
-        n_negatives: int | None = None,
         positives: Any = "auto",
+        n_negatives: int | None = None,
         temperature: float = 0.3,
         attack_steps: int | str = "auto",
         attack_step_size: float | str = "auto",
@@ -188,30 +223,30 @@ class AdversarialContrastiveEncoder(
         noise: float | str = "auto",
         standardize: bool = True,
         fit_intercept: bool = True,
-        unlabeled: Hashable = None,
-        class_weight: Any = None,
-        max_reference_rows: int = 10_000,
-        max_iter: int | str = "auto",
-        batch_size: int | str = "auto",
         solver: str = "auto",
-        learning_rate: float | str = "auto",
         schedule: str = "one_cycle",
         callbacks: Any = None,
-        device: Any = "cpu",
-        random_state: RandomStateLike = None,
-        verbose: int = 0,
+        max_reference_rows: int = 10_000,
     ) -> None:
-        self.backbone = backbone
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.column_maps = column_maps
-        self.n_components = n_components
         self.epsilon = epsilon
         self.threat = threat
         self.l1_lambda = l1_lambda
         self.preprocessor = preprocessor
+        self.backbone = backbone
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.n_components = n_components
+        self.column_maps = column_maps
+        self.unlabeled = unlabeled
+        self.class_weight = class_weight
+        self.max_iter = max_iter
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
         self.loss = loss
-        self.n_negatives = n_negatives
         self.positives = positives
+        self.n_negatives = n_negatives
         self.temperature = temperature
         self.attack_steps = attack_steps
         self.attack_step_size = attack_step_size
@@ -219,18 +254,10 @@ class AdversarialContrastiveEncoder(
         self.noise = noise
         self.standardize = standardize
         self.fit_intercept = fit_intercept
-        self.unlabeled = unlabeled
-        self.class_weight = class_weight
-        self.max_reference_rows = max_reference_rows
-        self.max_iter = max_iter
-        self.batch_size = batch_size
         self.solver = solver
-        self.learning_rate = learning_rate
         self.schedule = schedule
         self.callbacks = callbacks
-        self.device = device
-        self.random_state = random_state
-        self.verbose = verbose
+        self.max_reference_rows = max_reference_rows
 
     def fit(
         self,
@@ -243,7 +270,7 @@ class AdversarialContrastiveEncoder(
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
-            Numbers, none missing, or, with a `preprocessor`, whatever that accepts.
+            Also a pandas or polars frame, with strings, flags, dates and gaps.
         y : array-like of shape (n_samples,), default=None
             Class labels. NaN, None and `unlabeled` mark rows that have none.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -261,32 +288,13 @@ class AdversarialContrastiveEncoder(
         recipe = Recipe.from_params(self.get_params(deep=False))
         check_count(self.max_reference_rows, "max_reference_rows", minimum=0)
         seed = draw_seed(self.random_state)
-        X = as_container(X)
-        data = TrainingSet.read(self, X, y, sample_weight)
-        # Validate feature names before training, without changing `self`.
-        validate_data(BaseEstimator(), X, skip_check_array=True)
-        recipe, inputs, labels = data.prepare(recipe, self.class_weight)
-        known = data.supervision
-        reference = keep_rows(
-            data.X, known.labeled, known.y, known.weights, self.max_reference_rows, seed
-        )
+        data = TrainingSet(self, as_container(X), y, sample_weight)
+        recipe, rows, labels = data.prepare(self, recipe)
         # Bad input has cost nothing so far. From here, a fit that stops must not leave
         # the last model behind Pipeline steps that have already been refitted.
         self._forget_fit()
-        embedding, loss_curve = train(recipe, inputs, labels, seed)
-        validate_data(self, X, skip_check_array=True)
-        self.loss_curve_ = loss_curve
-        self.preprocessor_ = data.preprocessor
-        self.epsilon_ = data.adversary.budget
-        self.labels_seen_ = known.classes
-        self.loss_, self.positives_ = recipe.loss, recipe.positives
-        self.l1_lambda_ = recipe.l1_lambda
-        self.n_iter_ = len(self.loss_curve_)
-        self.n_components_ = len(embedding.layers[-1][1])
-        self.reference_rows_, self.reference_sample_weight_ = reference
-        self.normalize_ = embedding.normalize
-        self._maps_: ColumnMaps | None = embedding.maps
-        self._layers_ = embedding.layers
+        embedding, loss_curve = train(recipe, rows, labels, seed)
+        self._store(data, recipe, rows.adversary.budget, embedding, loss_curve, seed)
         return self
 
     def transform(self, X: TableLike) -> np.ndarray:
@@ -301,12 +309,20 @@ class AdversarialContrastiveEncoder(
         embedding : ndarray of float64, shape (n_samples, n_components_)
         """
         check_is_fitted(self)
-        if self.preprocessor_ is None:
-            X = validate_data(self, as_container(X), reset=False, **NUMERIC_ROWS)
+        return self._embedding()(read_features(self, X))
+
+    @property
+    def column_kinds_(self) -> dict[Hashable, str]:
+        """What each column was taken for, by name or position."""
+        check_is_fitted(self)
+        if isinstance(self.preprocessor_, DefaultPreprocessor):
+            names, kinds = self.preprocessor_.names_, self.preprocessor_.kinds_
+        elif self.preprocessor_ is None:
+            names = list(getattr(self, "feature_names_in_", ()))
+            kinds = ["number"] * self.n_features_in_
         else:
-            validate_data(self, X, reset=False, skip_check_array=True)
-            X = check_features(self.preprocessor_.transform(X))
-        return self._embedding()(X)
+            raise AttributeError("Your preprocessor reads the columns; see that.")
+        return dict(zip(names or range(len(kinds)), kinds, strict=True))
 
     @property
     def layers_(self) -> list[Layer]:
@@ -336,7 +352,8 @@ class AdversarialContrastiveEncoder(
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = tags.input_tags.string = True
+        tags.input_tags.allow_nan = self.preprocessor is None
         return tags
 
     def _embedding(self) -> Embedding:
@@ -349,7 +366,41 @@ class AdversarialContrastiveEncoder(
             if "layers_" in state:
                 state |= {"_layers_": state.pop("layers_"), "_maps_": None}
                 state["reference_sample_weight_"] = None
+        if version < 3 and state["hidden_layer_sizes"] != "auto":  # it meant no maps
+            state["column_maps"] = state["column_maps"] is True
+        if version < 3 and "_layers_" in state:
+            rows, is_numeric = state["reference_rows_"], state["preprocessor_"] is None
+            state["_longest_row_"] = (
+                _longest_row(check_features(rows.X)) if rows and is_numeric else None
+            )
         return state
+
+    def _store(
+        self,
+        data: "TrainingSet",
+        recipe: "Recipe",
+        budget: np.ndarray,
+        embedding: Embedding,
+        loss_curve: list[float],
+        seed: int,
+    ) -> None:
+        """Set the fitted attributes."""
+        X, limit = data.table.X, self.max_reference_rows
+        validate_data(self, X, skip_check_array=True)
+        self.preprocessor_, self.labels_seen_ = data.preprocessor, data.classes
+        self.epsilon_, self.l1_lambda_ = budget, recipe.l1_lambda
+        self.loss_, self.positives_ = recipe.loss, recipe.positives
+        self.loss_curve_, self.n_iter_ = loss_curve, len(loss_curve)
+        self.reference_rows_, self.reference_sample_weight_ = keep_rows(
+            X, data.labeled, data.y, data.weights, limit, seed
+        )
+        # Labelled or not, so that risk_certificate can tell that it is given them.
+        self._seen_rows_ = take_rows(X, data.table.sample(1000)) if limit else None
+        self._longest_row_: float | None = _longest_row(data.features)
+        self.n_components_ = len(embedding.layers[-1][1])
+        self.normalize_ = embedding.normalize
+        self._maps_: ColumnMaps | None = embedding.maps
+        self._layers_ = embedding.layers
 
     def _forget_fit(self) -> None:
         for name in [name for name in vars(self) if name.endswith("_")]:
@@ -360,6 +411,13 @@ class AdversarialContrastiveEncoder(
         if len(self._layers_) > 1:
             raise AttributeError('Only backbone="linear" is affine; see layers_.')
         return self._layers_[0]
+
+
+def _longest_row(X: Matrix) -> float:
+    """Return the largest Euclidean norm, which caps the theory's unbounded losses."""
+    norm = sparse_norm if issparse(X) else np.linalg.norm
+    with np.errstate(over="ignore"):
+        return float(max(map_batches(lambda rows: norm(rows, axis=1).max(), X)))
 
 
 @translate.register(AdversarialContrastiveEncoder)

@@ -11,7 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .._data.containers import take_rows
-from .._data.labels import split_labels
+from .._data.labels import check_one_marker, split_labels
 from .._translate import unwrap
 from .._typing import TableLike
 from .saved import Versioned
@@ -32,7 +32,8 @@ class LabeledOnly(ClassifierMixin, MetaEstimatorMixin, Versioned):
     ----------
     estimator : classifier
     unlabeled : object, default=-1
-        The value in `y` that means "no label". NaN and None always do.
+        The value in `y` that means "no label". NaN and None always do. Beside them, -1
+        could be a class, so it is refused: pass None if it is one.
 
     Attributes
     ----------
@@ -58,6 +59,7 @@ class LabeledOnly(ClassifierMixin, MetaEstimatorMixin, Versioned):
             raise ValueError(
                 "LabeledOnly requires y to be passed, but the target y is None."
             )
+        check_one_marker(y, self.unlabeled)
         X, y, sample_weight = labeled_part(X, y, sample_weight, self.unlabeled)
         options = {} if sample_weight is None else {"sample_weight": sample_weight}
         self.estimator_ = clone(self.estimator).fit(X, y, **options)

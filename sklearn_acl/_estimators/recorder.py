@@ -22,7 +22,7 @@ class TrainingRecorder(OneToOneFeatureMixin, TransformerMixin, Versioned):
     """Pass rows on untouched, and keep a copy of the training rows for the gap scorer.
 
     Make it the first step of any Pipeline that does not start with the encoder. It
-    keeps every row, and they travel in a pickle: see `forget_training_rows`.
+    keeps every row in memory only: a saved or copied recorder has none.
 
     Attributes
     ----------

@@ -1,25 +1,27 @@
 """The state in which an estimator is saved."""
 
 import sys
+import traceback
 from typing import Any
 
 from sklearn.base import BaseEstimator
 
 from .packed_frame import PackedFrame
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+ROW_ATTRIBUTES = {"reference_rows_", "reference_sample_weight_", "_seen_rows_"}
 
 
 class Versioned(BaseEstimator):
-    """Stamps its state when it is saved, and refuses that of a later release."""
+    """Saves no training row, stamps its state, and refuses that of a later release."""
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**super().__getstate__(), "_format_version": FORMAT_VERSION}
         torch = sys.modules.get("torch")  # without it, no device can have been made
         if torch and isinstance(state.get("device"), torch.device):
             state["device"] = str(state["device"])
-        if (rows := state.get("reference_rows_")) and hasattr(rows.X, "iloc"):
-            state["reference_rows_"] = rows._replace(X=PackedFrame.pack(rows.X))
+        if (held := state.keys() & ROW_ATTRIBUTES) and not _is_cached_by_pipeline():
+            state |= dict.fromkeys(held)
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -37,3 +39,20 @@ class Versioned(BaseEstimator):
     def _migrate(self, state: dict[str, Any], version: int) -> dict[str, Any]:
         """Bring a state that was saved in some format up to the present one."""
         return state
+
+
+def _is_cached_by_pipeline() -> bool:
+    """Whether it is ``Pipeline(memory=)`` that is pickling a step.
+
+    That cache stands in for `fit`, so the gap scorer needs the rows back from it, and
+    it holds them anyway, transformed. No hook says who pickles; only the stack does.
+    """
+    callers = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None)
+    )
+    is_cache = False
+    for caller in callers:
+        if caller.partition(".")[0] not in ("sklearn_acl", "pickle", "joblib"):
+            return is_cache and caller in ("sklearn.pipeline", "imblearn.pipeline")
+        is_cache |= caller == "joblib.memory"
+    return False

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Hashable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,61 +13,38 @@ from sklearn.utils.multiclass import check_classification_targets
 from .._data.labels import is_marker, split_labels
 
 
-@dataclass(frozen=True)
-class Supervision:
-    labeled: np.ndarray  # a mask of all rows
-    y: np.ndarray  # the labels of the labelled rows
-    classes: np.ndarray
-    labels: np.ndarray  # for all rows: positions in `classes`, or -1
-    weights: np.ndarray | None  # for all rows
+def read_labels(
+    y: ArrayLike | None, n_rows: int, unlabeled: Hashable
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mask of the labelled rows, and their checked labels."""
+    labeled, y = split_labels([None] * n_rows if y is None else y, unlabeled)
+    if len(labeled) != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but y has {len(labeled)} labels.")
+    if len(y):
+        _check_unmixed(y)
+        check_classification_targets(y)
+    if unlabeled is None:
+        _warn_if_marked(y)
+    return labeled, y
 
-    @classmethod
-    def read(
-        cls,
-        y: ArrayLike | None,
-        sample_weight: ArrayLike | None,
-        n_rows: int,
-        unlabeled: Hashable,
-    ) -> "Supervision":
-        labeled, y = split_labels([None] * n_rows if y is None else y, unlabeled)
-        if len(labeled) != n_rows:
-            raise ValueError(f"X has {n_rows} rows, but y has {len(labeled)} labels.")
-        if len(y):
-            _check_unmixed(y)
-            check_classification_targets(y)
-        if unlabeled is None:
-            _warn_if_marked(y)
-        return cls._encode(labeled, y, read_weights(sample_weight, n_rows))
 
-    @classmethod
-    def _encode(
-        cls, labeled: np.ndarray, y: np.ndarray, weights: np.ndarray | None
-    ) -> "Supervision":
-        classes, positions = np.unique(y, return_inverse=True)
-        labels = np.full(len(labeled), -1)
-        labels[labeled] = positions
-        return cls(labeled, y, classes, labels, weights)
-
-    def without_weightless_rows(self) -> "Supervision":
-        assert self.weights is not None
-        kept = self.weights > 0
-        y = self.y[kept[self.labeled]]
-        return self._encode(self.labeled[kept], y, self.weights[kept])
-
-    def class_weights(self, class_weight: Any) -> np.ndarray:
-        if not len(self.y):
-            return np.ones(0)
-        weights = compute_class_weight(class_weight, classes=self.classes, y=self.y)
-        if isinstance(class_weight, str) and self.weights is not None:
-            # "balanced" evens out the weighted classes, as in LogisticRegression.
-            totals = np.bincount(self.labels[self.labeled], self.weights[self.labeled])
-            weights = totals.mean() / totals
-        if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
-            raise ValueError(
-                "class_weight must be finite, >= 0 and not all 0; got "
-                f"{class_weight!r}."
-            )
-        return weights
+def read_class_weights(
+    class_weight: Any, y: np.ndarray, sample_weight: np.ndarray
+) -> np.ndarray:
+    """Return a weight for each class in `y`, given the weights of those same rows."""
+    if not len(y):
+        return np.ones(0)
+    classes, codes = np.unique(y, return_inverse=True)
+    weights = compute_class_weight(class_weight, classes=classes, y=y)
+    if isinstance(class_weight, str):
+        # "balanced" evens out the weighted classes, as in LogisticRegression.
+        totals = np.bincount(codes, sample_weight)
+        weights = totals.mean() / totals
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+        raise ValueError(
+            f"class_weight must be finite, >= 0 and not all 0; got {class_weight!r}."
+        )
+    return weights
 
 
 def read_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray | None:

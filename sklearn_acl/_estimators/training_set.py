@@ -1,6 +1,5 @@
 """The arguments of the encoder's `fit`, checked and preprocessed."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,112 +7,126 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
+from sklearn.utils.validation import validate_data
 
-from .._data.containers import has_categories, take_rows
+from .._data.containers import is_frame, take_rows
+from .._data.labels import is_missing, is_number
 from .._data.table import Table
 from .._threat import Adversary
+from .._threat.model import check_threat
 from .._training import Inputs, Labels, Recipe, spread
 from .._translate import check_not_raw_text
 from .._typing import Matrix, TableLike
 from .._validation import check_number
+from .default_preprocessor import DefaultPreprocessor
 from .preprocessing import NUMERIC_ROWS, check_features, fit_preprocessor
-from .supervision import Supervision, is_continuous
+from .supervision import is_continuous, read_class_weights, read_labels, read_weights
 
 _AUTO_EPSILON = 0.1
-_NUMBERS_ONLY = (
-    "By itself the encoder reads only numbers. If X holds strings or missing values, "
-    "give it a ColumnTransformer or an imputer as preprocessor=, not as an earlier "
-    "step, so that the threat still speaks of raw columns."
-)
 
 
-@dataclass(frozen=True)
 class TrainingSet:
-    """The rows that have a weight above zero."""
+    """Reads the arguments once, and then `prepare` serves any ε and λ.
 
-    X: TableLike
-    supervision: Supervision
-    adversary: Adversary
-    preprocessor: BaseEstimator | None  # fitted, or None
-    features: Matrix  # its output, dense or sparse
-    shifts: sparse.csr_array | None  # what `features` adds to that, to leak no label
-    all_classes: np.ndarray  # those of weightless rows too, which the threat may name
+    Attributes
+    ----------
+    table : Table
+        The rows that have a weight above zero. The rest is of these rows too.
+    labeled : ndarray of bool, shape (n_rows,)
+    y, classes : ndarray
+        The labels of the labelled rows, and the distinct ones.
+    weights : ndarray of shape (n_rows,), or None
+    preprocessor : fitted transformer or None
+    features : ndarray or sparse matrix
+        Its output, plus any `shifts` that keep a row's own label out of it.
+    """
 
-    @classmethod
-    def read(
-        cls,
+    def __init__(
+        self,
         encoder: BaseEstimator,
         X: TableLike,
         y: ArrayLike | None,
         sample_weight: ArrayLike | None,
-    ) -> "TrainingSet":
+    ) -> None:
         table = read_table(encoder, X)
+        # Feature names are checked before training, without changing the encoder.
+        validate_data(BaseEstimator(), X, skip_check_array=True)
         if encoder.positives not in ("auto", "labels") and is_continuous(y):
             y = None  # a regressor's target, which these positives do not need
-        supervision = Supervision.read(
-            y, sample_weight, table.n_rows, encoder.unlabeled
-        )
-        all_classes, preprocessor, shifts = supervision.classes, None, None
-        if encoder.preprocessor is not None:  # it must know every row's categories
-            preprocessor, shifts = fit_preprocessor(
-                encoder.preprocessor, table, supervision
-            )
-        if supervision.weights is not None and not supervision.weights.all():
-            if np.count_nonzero(supervision.weights) < 2:
+        labeled, y = read_labels(y, table.n_rows, encoder.unlabeled)
+        weights = read_weights(sample_weight, table.n_rows)
+        # The threat may name classes and levels that only weightless rows have.
+        self._all_classes = np.unique(y)
+        preprocessor, shifts = _preprocessor(encoder, table), None
+        if preprocessor is not None:
+            preprocessor, shifts = fit_preprocessor(preprocessor, table, labeled, y)
+        if weights is not None and not weights.all():
+            if len(kept := np.flatnonzero(weights)) < 2:
                 raise ValueError(
                     "Only 1 sample has a sample_weight above zero, and 2 are needed."
                 )
-            kept = np.flatnonzero(supervision.weights)
-            X, shifts = take_rows(X, kept), None if shifts is None else shifts[kept]
-            table = read_table(encoder, X)
-            supervision = supervision.without_weightless_rows()
+            table = Table(take_rows(X, kept))
+            y, labeled, weights = y[weights[labeled] > 0], labeled[kept], weights[kept]
+            shifts = None if shifts is None else shifts[kept]
         features = _features(preprocessor, table)
-        features = features if shifts is None else features + shifts
-        adversary = _adversary(encoder, table)
-        return cls(
-            X, supervision, adversary, preprocessor, features, shifts, all_classes
-        )
+        self.table, self.labeled, self.y, self.weights = table, labeled, y, weights
+        self.classes = np.unique(y)
+        self.preprocessor, self.shifts = preprocessor, shifts
+        self.features = features if shifts is None else features + shifts
 
     def prepare(
-        self, recipe: Recipe, class_weight: Any
+        self, encoder: BaseEstimator, recipe: Recipe
     ) -> tuple[Recipe, Inputs, Labels]:
-        """Fit the recipe to these rows, and return the arguments of `train`."""
-        known, (n_rows, n_features) = self.supervision, self.features.shape
-        recipe = recipe.resolve(self.adversary, n_features, len(known.classes))
+        """Fit an encoder's recipe to these rows. Return the arguments of `train`."""
+        adversary = _adversary(encoder, self.table)
+        n_rows, n_features = self.features.shape
+        recipe = recipe.resolve(adversary, n_features, len(self.classes))
         recipe.check_size(n_rows, n_features)
-        inputs = Inputs(
-            self.adversary, self.preprocessor, self.features, recipe, self.shifts
-        )
-        attacked = np.ones(0, dtype=bool)
-        if len(known.classes):
-            attacked = self.adversary.controls(self.all_classes)
-            attacked = attacked[self.all_classes.searchsorted(known.classes)]
-        weights = np.ones(n_rows) if known.weights is None else known.weights
-        class_weights = known.class_weights(class_weight)
-        return recipe, inputs, Labels(known.labels, weights, class_weights, attacked)
+        rows = Inputs(adversary, self.preprocessor, self.features, recipe, self.shifts)
+        return recipe, rows, self._labels(adversary, encoder.class_weight)
+
+    def _labels(self, adversary: Adversary, class_weight: Any) -> Labels:
+        codes, attacked = np.full(len(self.labeled), -1), np.ones(0, dtype=bool)
+        if len(self.classes):
+            codes[self.labeled] = self.classes.searchsorted(self.y)
+            attacked = adversary.controls(self._all_classes)
+            attacked = attacked[self._all_classes.searchsorted(self.classes)]
+        weights = np.ones(len(codes)) if self.weights is None else self.weights
+        class_weights = read_class_weights(class_weight, self.y, weights[self.labeled])
+        return Labels(codes, weights, class_weights, attacked)
 
 
 def read_table(encoder: BaseEstimator, X: TableLike) -> Table:
     if encoder.preprocessor is not None:
         check_not_raw_text(encoder.preprocessor, X, is_preprocessor=True)
-        return Table(X)
-    try:
-        rows = check_array(
-            X, estimator=encoder, input_name="X", ensure_min_samples=2, **NUMERIC_ROWS
-        )
-    except ValueError as error:
-        error.add_note(_NUMBERS_ONLY)
-        raise
-    # Categories that are numbers stay categories, as they do in scoring.
-    table = Table(X if has_categories(X) else rows)
-    table.names = list(X.columns) if hasattr(X, "columns") else None
-    return table
+    elif not is_frame(X) and X.dtype != object:
+        check_array(X, ensure_min_samples=2, ensure_all_finite=False, **NUMERIC_ROWS)
+    elif X.shape[0] == 1:
+        raise ValueError("X has 1 sample, and 2 are needed.")
+    return Table(X)
+
+
+def _preprocessor(encoder: BaseEstimator, table: Table) -> BaseEstimator | None:
+    """Return the user's, or the default one if any cell is or may become no number."""
+    if encoder.preprocessor is not None:
+        return encoder.preprocessor
+    threat = check_threat(encoder.threat)
+    cells = table.cells.data if sparse.issparse(table.cells) else table.cells
+    is_complete = not np.isnan(cells.min(initial=0)) and all(
+        is_number(level) for levels in table.levels.values() for level in levels
+    )
+    listed = (threat.categories or {}).values()
+    stays_complete = not getattr(threat, "blank", None) and not any(
+        is_missing(level) for levels in listed for level in levels
+    )
+    return None if is_complete and stays_complete else DefaultPreprocessor(threat)
 
 
 def _features(preprocessor: BaseEstimator | None, table: Table) -> Matrix:
-    if preprocessor is None:
-        return check_features(table.X) if table.levels else table.cells
-    return check_features(preprocessor.transform(take_rows(table.X)), min_rows=2)
+    if preprocessor is not None:
+        return check_features(preprocessor.transform(take_rows(table.X)), min_rows=2)
+    rows = table.X if table.levels else table.cells
+    return check_array(rows, input_name="X", **NUMERIC_ROWS)
 
 
 def _adversary(encoder: BaseEstimator, table: Table) -> Adversary:

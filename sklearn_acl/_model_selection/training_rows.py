@@ -12,6 +12,7 @@ from sklearn.semi_supervised import SelfTrainingClassifier
 from .._data.containers import to_dense
 from .._data.table import Table
 from .._estimators import AdversarialContrastiveEncoder, ReferenceRows, TrainingRecorder
+from .._estimators.saved import ROW_ATTRIBUTES
 from .._translate import SCALERS, call_quietly, steps_of
 from .._typing import TableLike
 
@@ -40,9 +41,10 @@ def find_training_rows(
     rows = holder.reference_rows_
     if rows is None:
         raise ValueError(
-            f"The {type(holder).__name__} holds no training rows: it saw no labels, "
-            "has max_reference_rows=0, or went through forget_training_rows. "
-            f"{_USE_RECORDER}"
+            f"The {type(holder).__name__} holds no training rows. None are kept "
+            "once a model is saved, copied or sent to another process, nor without "
+            "labels, with max_reference_rows=0 or after forget_training_rows. Call "
+            "generalization_gap, which takes the training rows."
         )
     if rows.weights is not None:
         warnings.warn(
@@ -76,8 +78,9 @@ def _with_sample_weight(
 def forget_training_rows(estimator: BaseEstimator) -> BaseEstimator:
     """Erase the training rows that encoders and recorders keep for the gap scorer.
 
-    Call it before sharing a pickle. Predictions do not change. Rows that other
-    estimators keep, such as an SVC's support vectors, are not touched.
+    This frees their memory; saving a model leaves them out in any case. Predictions
+    do not change. Rows that other estimators keep, such as an SVC's support vectors,
+    are not touched.
 
     Parameters
     ----------
@@ -94,10 +97,8 @@ def forget_training_rows(estimator: BaseEstimator) -> BaseEstimator:
         if id(item) in seen:
             continue
         seen.add(id(item))
-        if isinstance(
-            item, AdversarialContrastiveEncoder | TrainingRecorder
-        ) and hasattr(item, "reference_rows_"):
-            item.reference_rows_ = item.reference_sample_weight_ = None
+        if isinstance(item, AdversarialContrastiveEncoder | TrainingRecorder):
+            vars(item).update(dict.fromkeys(vars(item).keys() & ROW_ATTRIBUTES))
         pending += _parts(item)
     return estimator
 

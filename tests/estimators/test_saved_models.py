@@ -4,6 +4,7 @@ The files in saved/ are never rewritten. Save a new one with pickle's protocol 4
 numpy 1 cannot read what numpy 2 writes with protocol 5.
 """
 
+import copy
 import io
 import pickle
 from pathlib import Path
@@ -17,7 +18,7 @@ import skops.io
 import torch
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_validate
 from sklearn.pipeline import make_pipeline
 
 from sklearn_acl import (
@@ -30,7 +31,6 @@ from sklearn_acl import (
     make_gap_scorer,
     robust_refit,
 )
-from sklearn_acl._estimators.saved import FORMAT_VERSION
 
 from ..helpers import blobs, orders, orders_preprocessor, small_encoder
 
@@ -87,6 +87,14 @@ def mixed_frame():
     return make_pipeline(encoder, LogisticRegression()), *orders(400), threat
 
 
+def raw_frame():
+    rows, labels = orders(400)
+    rows["size"] = pd.cut(rows["amount"], 3)
+    rows["day"] = pd.date_range("2026-01-01", periods=400, tz="UTC")
+    model = make_pipeline(small_encoder(max_iter=3), LogisticRegression())
+    return model, rows, labels, ThreatModel(immutable=["is_new"])
+
+
 def recorded_polars():
     steps = TrainingRecorder(), small_encoder(backbone="linear"), LogisticRegression()
     return make_pipeline(*steps), pl.DataFrame(X), y, None
@@ -113,7 +121,7 @@ def search():
 
 @pytest.fixture(
     scope="module",
-    params=[few_labels, mixed_frame, recorded_polars, sparse_rows, search],
+    params=[few_labels, mixed_frame, raw_frame, recorded_polars, sparse_rows, search],
 )
 def fitted(request):
     model, rows, labels, threat = request.param()
@@ -127,23 +135,47 @@ def test_a_model_survives_whole(fitted, reopen):
     np.testing.assert_array_equal(
         reopened.predict_proba(rows), model.predict_proba(rows)
     )
-    # On the training rows themselves, the gap is 0 only if the kept ones came along.
-    assert make_gap_scorer(epsilon=0.1, threat=threat)(reopened, rows, labels) == 0
+    scorer = make_gap_scorer(epsilon=0.1, threat=threat)
+    assert scorer(model, rows, labels) == 0  # saving has left the original alone
+    with pytest.raises(ValueError, match=r"saved.*generalization_gap"):
+        scorer(reopened, rows, labels)
 
 
-@pytest.mark.parametrize("reopen", [via_pickle, via_joblib, via_skops])
-def test_kept_rows_keep_every_dtype(reopen):
-    frame = every_dtype()
-    if reopen is not via_skops:
-        frame["when"] = pd.date_range("2026-01-01", periods=3, tz="UTC")
-    recorder = reopen(TrainingRecorder().fit(frame, [0, 1, 0]))
-    pd.testing.assert_frame_equal(recorder.reference_rows_.X, frame)
+def cells_in(model, cells):
+    saved = pickle.dumps(model)
+    return sum(cell.tobytes() in saved for cell in np.ravel(cells))
+
+
+@pytest.mark.parametrize("labels", [y, None], ids=["labels", "none"])
+def test_no_training_row_is_saved_or_copied(labels):
+    weights = np.random.default_rng(0).random(len(y))
+    for step in TrainingRecorder(), small_encoder(max_iter=1, column_maps="auto"):
+        step.fit(X, labels, sample_weight=weights)
+        assert cells_in(step, X) == cells_in(step, weights) == 0
+        assert copy.deepcopy(step).reference_rows_ is None
+
+
+@pytest.mark.parametrize("first", [[], [TrainingRecorder()]], ids=["alone", "recorder"])
+def test_a_pipelines_cache_keeps_the_gap_and_no_other_cache_keeps_rows(first, tmp_path):
+    steps = *first, small_encoder(max_iter=1), LogisticRegression()
+    model = make_pipeline(*steps, memory=str(tmp_path))
+    cold, warm = (
+        cross_validate(
+            model, X, y, cv=2, scoring=make_gap_scorer(epsilon=0.1), error_score="raise"
+        )["test_score"]
+        for _ in range(2)
+    )
+    np.testing.assert_array_equal(cold, warm)
+    assert cells_in(model.fit(X, y), X) == 0
+    cached = joblib.Memory(tmp_path, verbose=0).cache(lambda: model)
+    assert [cached()[0].reference_rows_ is None for _ in range(2)] == [False, True]
 
 
 def test_saved_rows_of_a_frame_open_whole():
     recorder = pickle.loads((SAVED / "format_1_frame.pickle").read_bytes())
     pd.testing.assert_frame_equal(recorder.reference_rows_.X, every_dtype())
     assert recorder.reference_sample_weight_ is None
+    assert via_pickle(recorder).reference_rows_ is None
 
 
 def test_a_model_holds_no_torch_object(fitted):
@@ -159,7 +191,7 @@ def test_a_model_holds_no_torch_object(fitted):
     assert not modules & {"torch", "skorch"}
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", [1, 2])
 def test_a_saved_model_opens_whole(version):
     saved = pickle.loads((SAVED / f"format_{version}.pickle").read_bytes())
     X = saved["X"]
@@ -172,7 +204,10 @@ def test_a_saved_model_opens_whole(version):
             hidden /= np.linalg.norm(hidden, axis=1, keepdims=True).clip(min=1e-12)
         np.testing.assert_allclose(hidden, expected, atol=1e-9)
         assert encoder.threat.immutable == (3,)
-        np.testing.assert_array_equal(encoder.reference_rows_.X, X)
+        if version < 3:  # which had the rows, until they are saved again
+            np.testing.assert_array_equal(encoder.reference_rows_.X, X)
+        assert cells_in(encoder, X) == 0
+        assert encoder._longest_row_ == pytest.approx(np.linalg.norm(X, axis=1).max())
         assert encoder.get_params().keys() == small_encoder().get_params().keys()
 
 

@@ -62,6 +62,10 @@ BAD_ROWS = {
 }
 
 
+# The default preprocessor reads these, if it meets them in `fit`.
+RAW = "NaN", "None", "NA", "null", "sparse NaN", "categories", "polars strings", "dates"
+
+
 @pytest.mark.filterwarnings("ignore:X has feature names")
 @pytest.mark.parametrize("name", BAD_ROWS)
 def test_bad_rows_get_a_message_that_names_the_cause(name):
@@ -69,6 +73,7 @@ def test_bad_rows_get_a_message_that_names_the_cause(name):
     if name == "sparse 1D" and rows.ndim == 2:
         pytest.skip("scipy has 1D sparse arrays from 1.13")
     fits = [small_encoder().fit, small_encoder(preprocessor=MaxAbsScaler()).fit]
+    fits = fits[1:] if name in RAW else fits
     for call in [*fits, lambda r, _: fitted()[0].transform(r), *scorings(fitted())]:
         with pytest.raises((ValueError, TypeError), match=message):
             call(rows, y)

@@ -5,9 +5,10 @@ import pandas as pd
 import polars as pl
 import pytest
 from scipy import sparse
+from sklearn.dummy import DummyClassifier
 from sklearn.exceptions import DataConversionWarning
 
-from sklearn_acl import LabeledKFold, make_adversarial_scorer
+from sklearn_acl import LabeledKFold, LabeledOnly, make_adversarial_scorer
 
 from ..helpers import small_encoder
 from ..outcomes import (
@@ -125,3 +126,16 @@ def test_bad_labels_get_a_message_that_names_the_cause(name):
         # scikit-learn 1.6 only deprecates labels that are bytes.
         with pytest.raises((ValueError, TypeError, FutureWarning), match=message):
             call(X, labels)
+
+
+SIGNS = np.where(GAPS, np.nan, np.arange(len(y)) % 3 - 1)
+
+
+@pytest.mark.parametrize("labels", [SIGNS, 2 * y - 1], ids=["beside gaps", "beside 1"])
+def test_a_class_named_minus_one_is_never_dropped_in_silence(labels):
+    classes = np.unique(labels[~np.isnan(labels)]).tolist()
+    with pytest.raises(ValueError, match=r"-1 may be a class.*unlabeled=None"):
+        LabeledOnly(DummyClassifier()).fit(X, labels)
+    head = LabeledOnly(DummyClassifier(), unlabeled=None).fit(X, labels)
+    encoder = small_encoder(max_iter=1).fit(X, labels)
+    assert head.classes_.tolist() == encoder.labels_seen_.tolist() == classes
