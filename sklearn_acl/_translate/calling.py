@@ -13,6 +13,7 @@ from .._data.containers import take_rows, to_dense
 from .._exceptions import UnsupportedError
 from .._memory import ASSUMED_WIDTH, batches
 from .._typing import TableLike
+from .cleaning import read_by_level
 from .columns import Columns, Path
 from .differences import Differences
 from .dispatch import agree, refuse
@@ -68,13 +69,16 @@ def call(step: BaseEstimator, columns: Columns, path: Path, why: str) -> Columns
     """
     assert columns.path is not None
     circuit, adversary = columns.circuit, columns.circuit.adversary
-    circuit.unproven.append(f"{type(step).__name__} is called and not read, as {why}")
     edits = Edits.draw(adversary)
     with _on_edited_rows(step):
         X = edits.container()
         inputs = Output.read(columns.path(take_rows(X)))
         output = Output.read(path(take_rows(X)))
     _check_row_wise(step, path, X, output.flagged())
+    exact = read_by_level(step, columns, path)
+    if exact is not None and agrees_on_edited_rows(exact, path):
+        return replace(exact, names=output.names)
+    circuit.unproven.append(f"{type(step).__name__} is called and not read, as {why}")
     source = output.positions_in(inputs)
     new = np.flatnonzero(source < 0)
     parts = [columns]
@@ -109,8 +113,11 @@ def agrees_on_edited_rows(outputs: Columns, path: Path) -> bool:
         ours, missing = np.hsplit(outputs.compile_with_missing()(coordinates), 2)
     except ValueError:
         return False
+    if len(outputs) != len(theirs.is_numeric):
+        return False
     ours = np.hstack([np.where(missing > 0.5, 0, ours), missing])
-    return agree(ours, to_dense(theirs.flagged()), _ROUNDING)
+    numbers = np.tile(theirs.is_numeric & outputs.is_numeric, 2)
+    return agree(ours[:, numbers], to_dense(theirs.flagged()[:, numbers]), _ROUNDING)
 
 
 @contextmanager

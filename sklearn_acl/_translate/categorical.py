@@ -120,7 +120,7 @@ def _levels(
     if levels is not None:
         flags = [circuit.level_flag(column, i) for i in range(len(levels))]
     else:
-        levels = [*sought, *(old for old, _ in origin.replacements)]
+        levels = [*sought, *(old for pairs in origin.replacements for old in pairs)]
         if not all(is_number(level) or is_missing(level) for level in levels):
             _check_all_missing(step, circuit.adversary.table, column)
             levels = [level for level in levels if is_missing(level)] or [np.nan]

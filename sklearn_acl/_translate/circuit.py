@@ -22,10 +22,13 @@ from .rows import RowFinder
 Forms: TypeAlias = sparse.csr_array  # one row per form, one column per register
 
 
+def level_key(level: object) -> object:
+    """Make one key of NaN, NaT and NA. scikit-learn tells None from them."""
+    return np.nan if level is not None and is_missing(level) else level
+
+
 def same_level(a: object, b: object) -> bool:
-    if is_missing(a) or is_missing(b):  # scikit-learn tells None from NaN
-        return is_missing(a) and is_missing(b) and (a is None) == (b is None)
-    return bool(a == b)
+    return [level_key(a)] == [level_key(b)]  # a list's NaN equals itself
 
 
 def as_number(level: object) -> float | None:

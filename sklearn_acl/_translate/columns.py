@@ -1,6 +1,6 @@
 """The symbolic columns that translated steps read and return."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -11,9 +11,9 @@ from scipy import sparse
 
 from .._exceptions import UnsupportedError
 from .._threat import Adversary
-from .circuit import Circuit, Forms, as_number, pooled, same_level
+from .circuit import Circuit, Forms, as_number, level_key, pooled
 from .compiler import compile_network
-from .layers import Monotone, Network, Nonlinearity, Normalize, Opaque
+from .layers import NO_BOUND, Monotone, Network, Nonlinearity, Normalize, Opaque
 from .maps import Activation, MonotoneMap, safe_input
 
 # Takes raw rows, in the user's container, through the user's own steps.
@@ -21,18 +21,23 @@ Path = Callable[[Any], Any]
 
 
 class Origin(NamedTuple):
-    """The raw column that a column still equals, but for what imputers replaced."""
+    """The raw column that a column still equals, but for values that steps replaced."""
 
     column: int
-    replacements: tuple[tuple[object, object], ...] = ()
+    replacements: tuple[dict[object, object], ...] = ()  # by `level_key`, in turn
 
     def replacing(self, old: object, new: object) -> "Origin":
-        return Origin(self.column, (*self.replacements, (old, new)))
+        return self.mapping([(old, new)])
+
+    def mapping(self, pairs: Iterable[tuple[object, object]]) -> "Origin":
+        """Replace several values at once."""
+        replaced = {level_key(old): new for old, new in pairs}
+        return Origin(self.column, (*self.replacements, replaced))
 
     def trace(self, level: object) -> object:
         """Return what a raw value has become."""
-        for old, new in self.replacements:
-            level = new if same_level(level, old) else level
+        for replaced in self.replacements:
+            level = replaced.get(level_key(level), level)
         return level
 
 
@@ -74,29 +79,34 @@ class Columns:
 
         It holds for the legal edits of that table's rows or, for export, `any_rows`.
         """
-        circuit, table = Circuit(adversary), adversary.table
-        values = [{1 + column: 1.0} for column in range(table.n_columns)]
-        missing = [{flag: 1.0} for flag in circuit.missing_flags.tolist()]
-        is_numeric = np.ones(table.n_columns, dtype=bool)
-        for column in {*table.levels, *adversary.categories.appended}:
-            values[column], missing[column] = {}, {}
-            for position, level in enumerate(circuit.levels(column) or ()):
-                if (number := as_number(level)) is None:
-                    is_numeric[column] = False
-                elif np.isfinite(number):
-                    values[column][circuit.level_flag(column, position)] = number
-                elif same_level(level, np.nan):
-                    missing[column][circuit.level_flag(column, position)] = 1
-        return cls(
-            circuit,
-            circuit.forms(values),
-            circuit.forms(missing),
-            np.zeros(table.n_columns),
-            is_numeric,
-            [Origin(column) for column in range(table.n_columns)],
-            table.names,
-            None if any_rows else lambda X: X,
+        table = adversary.table
+        origins = list(map(Origin, range(table.n_columns)))
+        columns = cls.of_origins(Circuit(adversary), origins)
+        return replace(
+            columns, names=table.names, path=None if any_rows else lambda X: X
         )
+
+    @classmethod
+    def of_origins(cls, circuit: Circuit, origins: list[Origin]) -> "Columns":
+        """Return raw columns. Only those that have levels may have had any replaced."""
+        values: list[dict[int, float]] = [{} for _ in origins]
+        missing: list[dict[int, float]] = [{} for _ in origins]
+        is_numeric = np.ones(len(origins), dtype=bool)
+        for j, origin in enumerate(origins):
+            column = origin.column
+            if (levels := circuit.levels(column)) is None:
+                values[j][1 + column] = missing[j][
+                    circuit.cell_flag(column, np.nan)
+                ] = 1
+            for position, level in enumerate(levels or ()):
+                if (number := as_number(origin.trace(level))) is None:
+                    is_numeric[j] = False
+                elif np.isnan(number):
+                    missing[j][circuit.level_flag(column, position)] = 1
+                elif np.isfinite(number):
+                    values[j][circuit.level_flag(column, position)] = number
+        forms = circuit.forms(values), circuit.forms(missing)
+        return cls(circuit, *forms, np.zeros(len(origins)), is_numeric, [*origins])
 
     @classmethod
     def complete(cls, circuit: Circuit, values: Forms) -> "Columns":
@@ -174,7 +184,7 @@ class Columns:
 
     def through_module(self, module: Any, name: str) -> "Columns":
         """Apply a copy of a torch module, in eval mode. `name` is for messages."""
-        self.circuit.unproven.append(f"{name} runs a torch module, which has no bound")
+        self.circuit.unproven.append(f"{name} {NO_BOUND}")
         frozen = deepcopy(module).eval().requires_grad_(False)
         return self.then(Opaque(len(self), frozen))
 

@@ -13,6 +13,8 @@ from .maps import MonotoneMap
 
 # Keeps the zero vector from being divided by zero when it is normalised.
 MIN_NORM = 1e-12
+# Ends the reason why an `Opaque` layer, though true, leaves its network unproven.
+NO_BOUND = "runs a torch module, which has no bound"
 # Stands in for infinity, which a weight of 0 would turn into NaN.
 _HUGE = 1e150
 
