@@ -139,7 +139,8 @@ def test_a_larger_lambda_gives_a_sparser_first_layer(backbone):
     rows, labels = blobs(400, n_columns=20)
     shares = []
     for l1_lambda in (0, 3e-3, 1e-1):
-        encoder = small_encoder(backbone=backbone, l1_lambda=l1_lambda, max_iter=40)
+        encoder = small_encoder(backbone=backbone, column_maps=False, max_iter=40)
+        encoder.set_params(l1_lambda=l1_lambda)
         weights = np.abs(encoder.fit(rows, labels).layers_[0][0])
         shares.append((weights < 0.01 * weights.max()).mean())
     assert shares[0] < shares[1] < shares[2]
@@ -264,7 +265,7 @@ def test_a_bad_parameter_is_named(params):
 @pytest.mark.parametrize(
     ("params", "rows", "labels", "message"),
     [
-        ({}, np.where(X > 3, np.nan, X), y, "NaN"),
+        ({}, np.where(X > 3, np.inf, X), y, "infinity"),
         ({}, X, y[:-1], "120 rows, but y has 119"),
         ({}, X, X[:, 0], "continuous"),
         ({"positives": "labels"}, X, None, "needs labels"),
