@@ -10,11 +10,14 @@ class UnsupportedError(ValueError):
         What is refused, and why.
     remedy : str
         What to do instead.
+    reason : str
+        The cause alone, to quote in another refusal.
     """
 
-    def __init__(self, problem: str, remedy: str) -> None:
-        super().__init__(problem, remedy)
+    def __init__(self, problem: str, remedy: str, reason: str | None = None) -> None:
+        super().__init__(problem, remedy, reason)
         self.problem, self.remedy = problem, remedy
+        self.reason = reason or problem.removesuffix(".")
 
     def __str__(self) -> str:
         return f"{self.problem} {self.remedy}"

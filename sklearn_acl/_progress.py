@@ -1,11 +1,15 @@
-"""The one progress bar."""
+"""The one progress bar, and the one deadline."""
 
+import math
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 
 from tqdm import tqdm
 
 _LAYOUT = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
+_deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
 
 
 class Progress:
@@ -28,3 +32,34 @@ def progress_bar(title: str, total: int, verbose: int) -> Iterator[Progress]:
         return
     with tqdm(desc=title, total=total, bar_format=_LAYOUT) as bar:
         yield Progress(bar)
+
+
+def deadline(seconds: float | None) -> AbstractContextManager[None]:
+    """Ask this thread's work to end within some time, or by any earlier deadline.
+
+    Nothing is interrupted: each long loop tests `out_of_time`, and returns what it has.
+    """
+    end = math.inf if seconds is None else time.monotonic() + seconds
+    return _ending_at(min(end, _deadline.get()))
+
+
+def no_deadline() -> AbstractContextManager[None]:
+    return _ending_at(math.inf)
+
+
+@contextmanager
+def _ending_at(end: float) -> Iterator[None]:
+    token = _deadline.set(end)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
+
+
+def time_left() -> float:
+    """Return the seconds until the deadline; infinite without one."""
+    return max(_deadline.get() - time.monotonic(), 0.0)
+
+
+def out_of_time() -> bool:
+    return not time_left()

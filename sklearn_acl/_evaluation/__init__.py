@@ -7,7 +7,7 @@ from .gap import generalization_gap, measure_gap
 from .report import robustness_report
 from .responses import Responses
 from .setup import make_model, make_task, scored_rows
-from .under_attack import score_attacked
+from .under_attack import recall_at_fpr, score_attacked
 
 __all__ = [
     "Responses",
@@ -18,6 +18,7 @@ __all__ = [
     "make_model",
     "make_task",
     "measure_gap",
+    "recall_at_fpr",
     "robustness_report",
     "score_attacked",
     "scored_rows",

@@ -1,15 +1,19 @@
 """Figures that no attack can go below."""
 
+import warnings
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
+from .._arguments import check_effort
 from .._data.labels import split_labels
+from .._progress import deadline
 from .._threat import ThreatModel
 from .._typing import TableLike
 from .metrics import classwise_auc, has_every_class
+from .outcomes import out_of_time_note
 from .setup import make_model, unlabeled_marker
 
 
@@ -20,6 +24,7 @@ class Certificate:
     certified: np.ndarray = field(repr=False)
     accuracy: float
     auc: float
+    n_open: int = field(default=0, repr=False)
 
 
 def certify(
@@ -29,6 +34,8 @@ def certify(
     *,
     epsilon: float,
     threat: ThreatModel | None = None,
+    time_limit: float | None = None,
+    verbose: int = 0,
 ) -> Certificate:
     """Prove how well a fitted classifier does against every legal edit of some rows.
 
@@ -47,6 +54,10 @@ def certify(
         of a class that the estimator lacks count as errors, with a warning.
     epsilon, threat
         The attacker, as in `adversarial_examples`.
+    time_limit : float, default=None
+        Seconds. When they run out, it warns and returns what is proven so far.
+    verbose : int, default=0
+        Whether to show a progress bar, on stderr.
 
     Returns
     -------
@@ -58,6 +69,8 @@ def certify(
         auc : float
             A lower bound on the adversarial AUC; NaN if a class has no row, or if
             only the predictions can be proven.
+        n_open : int
+            The rows that `time_limit` left neither broken nor proven safe.
 
     Examples
     --------
@@ -69,12 +82,18 @@ def certify(
     >>> certificate.certified
     array([ True, False, False,  True])
     """
-    model = make_model(estimator, X, y, epsilon, threat)
-    labeled, _ = split_labels(y, unlabeled_marker(estimator))
-    if not labeled.any():
-        raise ValueError("No row to certify has a label.")
-    certified, scores = model.certify()
+    check_effort(time_limit, verbose)
+    with deadline(time_limit):
+        model = make_model(estimator, X, y, epsilon, threat)
+        labeled, _ = split_labels(y, unlabeled_marker(model.estimator))
+        if not labeled.any():
+            raise ValueError("No row to certify has a label.")
+        proven = model.prove(verbose=verbose)
+    if proven.timed_out.any():
+        note = out_of_time_note(proven.n_open, labeled.sum())
+        warnings.warn(f"In certify, {note}", stacklevel=2)
     labels, auc = model.task.labels[labeled], np.nan
-    if scores is not None and has_every_class(labels, scores):
-        auc = classwise_auc(labels, scores[labeled])
-    return Certificate(certified & labeled, float(certified[labeled].mean()), auc)
+    if proven.bounds is not None and has_every_class(labels, proven.bounds):
+        auc = classwise_auc(labels, proven.bounds[labeled])
+    accuracy = float(proven.certified[labeled].mean())
+    return Certificate(proven.certified, accuracy, auc, proven.n_open)

@@ -1,16 +1,15 @@
 """Bracket each row's cost of evasion, with few attacks and few certificates."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from .._attacks import Attack, GradientAttack, TreeAttack
 from .._exceptions import UnsupportedError
-from .._models.base import Model, Proof
-from .._models.linear.model import LinearModel
-from .._models.network.model import NetworkModel
-from .._progress import Progress
-from .edits import Edits
+from .._models.base import Model
+from .._progress import Progress, out_of_time
+from .edits import CheapestEdits
 from .oracle import Oracle
 from .outcomes import check_unrefuted
 
@@ -39,12 +38,12 @@ class CostSearch:
             attack = replace(attack, max_score_leaves=0)
         self._model, self._attack, self._bar = model, replace(attack, verbose=0), bar
         self._epsilon = model.task.adversary.epsilon
-        self._oracle, self._edits = oracle, Edits(model.task, oracle)
+        self._oracle, self._edits = oracle, CheapestEdits(model, oracle)
         self._proven = np.zeros(model.task.table.n_rows)
         self._is_gradient = isinstance(attack, GradientAttack)
-        self._has_closed_form = self._is_gradient and isinstance(model, LinearModel)
+        self._has_closed_form = self._is_gradient and model.has_closed_form
 
-    def find_edits(self) -> Edits:
+    def find_edits(self) -> CheapestEdits:
         edits, adversary = self._edits, self._model.task.adversary
         rows = np.flatnonzero(edits.cost > 0)
         rows = self._evade(rows, np.full(len(rows), self._epsilon))
@@ -70,35 +69,34 @@ class CostSearch:
         first = 1 - (
             2 * _EXACT_TOLERANCE if self._has_closed_form else _SEARCH_TOLERANCE
         )
-        if isinstance(model, NetworkModel) and not model.network.is_linear:
+        if model.is_relaxed:
             first = _RELAXED_SHARE
         budgets = np.where(np.isinf(cost), self._epsilon, first * cost)
         check_unrefuted(np.flatnonzero(self._proven > cost))
         rows = np.flatnonzero((budgets > 0) & (self._proven == 0))
-        for backoff in _BACKOFF_FACTORS:
-            if not len(rows):
+        for backoff in _BACKOFF_FACTORS if len(rows) and self._is_provable else ():
+            if not len(rows) or out_of_time():
                 break
-            proof = self._certify(self._at(rows, budgets[rows]), rows, budgets[rows])
-            if proof is None:
+            try:
+                proof = self._at(rows, budgets[rows]).prove()
+            except UnsupportedError:
                 break
-            holds, scores = proof
-            rows, share = rows[~holds], np.array(_FALLBACK_SHARE)
-            if scores is not None:
-                share = self._provable_share(rows, budgets[rows], scores[~holds])
+            self._proven[rows] = budgets[rows] * proof.certified
+            fails = ~proof.certified
+            rows, share = rows[fails], np.array(_FALLBACK_SHARE)
+            if proof.bounds is not None:
+                share = self._provable_share(rows, budgets[rows], proof.bounds[fails])
             budgets[rows] *= backoff * share
         self._advance(0.2)
         return self._proven
 
-    def _certify(
-        self, model: Model, rows: np.ndarray, budgets: np.ndarray
-    ) -> Proof | None:
-        """Note the rows that are safe at their budgets; None if there is no proof."""
+    @cached_property
+    def _is_provable(self) -> bool:
         try:
-            proof = model.certify()
+            self._model.check_provable()
         except UnsupportedError:
-            return None
-        self._proven[rows] = np.maximum(self._proven[rows], budgets * proof.correct)
-        return proof
+            return False
+        return True
 
     def _provable_share(
         self, rows: np.ndarray, budgets: np.ndarray, scores: np.ndarray
@@ -144,15 +142,18 @@ class CostSearch:
 
     def _evade(self, rows: np.ndarray, budgets: np.ndarray) -> np.ndarray:
         """Attack some rows, and list those that evade."""
-        if not (len(rows) and self._epsilon):
+        if not (len(rows) and self._epsilon) or out_of_time():
             return rows[:0]
         return rows[self._edits.offer(rows, self._perturb(rows, budgets))]
 
     def _perturb(self, rows: np.ndarray, budgets: np.ndarray) -> np.ndarray:
-        model = self._at(rows, budgets)
-        delta = np.vstack([delta for _, delta in model.perturbations(self._attack)])
-        if isinstance(self._attack, TreeAttack):  # its search is a proof as well
-            self._certify(model, rows, budgets)
+        parts = []
+        for at, found in self._at(rows, budgets).perturbations(self._attack):
+            parts.append(found.edit)
+            if found.certified is not None and self._is_provable:
+                proven = budgets[at] * found.certified
+                self._proven[rows[at]] = np.maximum(self._proven[rows[at]], proven)
+        delta = np.vstack(parts)
         if self._has_closed_form:
             delta[np.abs(delta) < _LEAST_MOVE] = 0
         return delta

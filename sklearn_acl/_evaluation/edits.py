@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from .._memory import slices
-from .._models.task import AttackTask
+from .._models.base import Model
+from .._progress import out_of_time
 from .._threat import whole_steps
 from .oracle import Oracle, Predictions
 
@@ -18,7 +19,7 @@ _MAX_SHRUNK_MOVES = 4
 _CELLS_PER_CALL = 2**19
 
 
-class Edits:
+class CheapestEdits:
     """Holds an edit for each of a task's rows, and replaces it only by a better one.
 
     Every edit that it holds is legal, and the estimator has misclassified it.
@@ -33,10 +34,10 @@ class Edits:
         The best rival's lead, with the edit and without.
     """
 
-    def __init__(self, task: AttackTask, oracle: Oracle) -> None:
-        self._task, self._adversary, self._oracle = task, task.adversary, oracle
-        self.delta = np.zeros((task.table.n_rows, len(task.adversary.unit)))
-        is_wrong, self.clean_margin = oracle.query(task.table.X, task.labels)
+    def __init__(self, model: Model, oracle: Oracle) -> None:
+        self._model, self._adversary, self._oracle = model, model.task.adversary, oracle
+        self.delta = np.zeros((len(model.task.labels), len(self._adversary.unit)))
+        is_wrong, self.clean_margin = oracle.judge(model.clean)
         self.margin = self.clean_margin.copy()
         self.cost = np.where(is_wrong, 0, np.inf)
 
@@ -58,7 +59,7 @@ class Edits:
         widths = [np.full(len(rows), np.inf)] * 3
         for _ in range(_MAX_ROUNDS):
             at = np.flatnonzero(high - low > tolerance * high)
-            if not len(at):
+            if not len(at) or out_of_time():
                 break
             guess = _secant(before[:, at], latest[:, at], 2 * self._oracle.precision)
             width, step = (high - low)[at], tolerance * high[at] / 3
@@ -92,7 +93,7 @@ class Edits:
 
     def undo_needless_moves(self, rows: np.ndarray) -> None:
         """Undo moves until an edit needs each one that it has left."""
-        while len(rows):
+        while len(rows) and not out_of_time():
             moves = self._number_moves(rows)
             left = self._margins_without_each(rows, moves)
             n_spare = np.count_nonzero(left > -np.inf, axis=1)
@@ -201,8 +202,7 @@ class Edits:
     def _query(
         self, rows: np.ndarray, delta: np.ndarray, only_if_wrong: bool = False
     ) -> Predictions:
-        X = self._adversary.apply(rows, delta)
-        return self._oracle.query(X, self._task.labels[rows], only_if_wrong)
+        return self._oracle.judge(self._model.query(rows, delta), only_if_wrong)
 
     def _keep(self, rows: np.ndarray, delta: np.ndarray, margin: np.ndarray) -> None:
         if not len(rows):

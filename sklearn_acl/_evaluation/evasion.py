@@ -10,15 +10,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
+from .._arguments import check_effort
 from .._attacks import Attack, check_attack
 from .._models.base import Model
-from .._progress import Progress, progress_bar
+from .._progress import Progress, deadline, out_of_time, progress_bar
 from .._threat import ThreatModel
 from .._typing import TableLike
-from .._validation import check_number, check_verbose
+from .._validation import check_number
 from .._warnings import caught_warnings
 from .cost_search import CostSearch
 from .oracle import Oracle
+from .outcomes import out_of_time_note
 from .setup import make_model
 
 
@@ -33,13 +35,15 @@ class EvasionCost:
     attacked: np.ndarray
     feature_names: list[Any]
     max_epsilon: float
+    n_open: int = 0
 
     def __repr__(self) -> str:
         cost = self.cost[self.attacked]
         median = np.median(cost) if len(cost) else np.inf
         return (
             f"EvasionCost({np.isfinite(cost).sum()} of {len(cost)} rows evade within "
-            f"ε = {self.max_epsilon:g}, median cost {median:.3g})"
+            f"ε = {self.max_epsilon:g}, median cost {median:.3g}"
+            + (f", {self.n_open} rows open)" if self.n_open else ")")
         )
 
 
@@ -51,6 +55,7 @@ def evasion_cost(
     max_epsilon: float,
     threat: ThreatModel | None = None,
     attack: Attack | None = None,
+    time_limit: float | None = None,
     verbose: int = 0,
 ) -> EvasionCost:
     """Find the cheapest legal edit that makes `predict` err on each row.
@@ -67,6 +72,9 @@ def evasion_cost(
         The largest budget that is tried.
     threat, attack
         The attacker, as in `adversarial_examples`.
+    time_limit : float, default=None
+        Seconds. When they run out, it warns and returns the edits and proofs so far,
+        between which the true cost still lies.
     verbose : int, default=0
         Whether to show a progress bar, on stderr. A verbose attack shows it too.
 
@@ -88,6 +96,8 @@ def evasion_cost(
             The attacker's rows.
         feature_names : list of length n_features
         max_epsilon : float
+        n_open : int
+            The rows whose search `time_limit` cut short.
 
     Examples
     --------
@@ -100,60 +110,60 @@ def evasion_cost(
     array([1. , 0.5, 0.5, 1. ])
     """
     check_number(max_epsilon, "max_epsilon")
-    check_verbose(verbose)
+    check_effort(time_limit, verbose)
     attack = check_attack(attack)
-    model = make_model(estimator, X, y, max_epsilon, threat)
-    task, table = model.task, model.task.table
-    attack = attack or model.default_attack()
-    oracle = Oracle(model)
-    cost, certified = np.full(table.n_rows, np.inf), np.zeros(table.n_rows)
+    with deadline(time_limit):
+        model = make_model(estimator, X, y, max_epsilon, threat)
+        attack = attack or model.default_attack()
+        with (
+            progress_bar(
+                "Evading", len(model.task.labels), verbose or attack.verbose
+            ) as bar,
+            caught_warnings() as caught,
+        ):
+            result = _find_costs(model, attack, bar)
+    # Each round of attacks repeats a warning, with other counts of rows.
+    for warning in {re.sub(r"\d", "", str(w)): w for w in caught[::-1]}.values():
+        warnings.warn(warning, stacklevel=2)
+    if result.n_open:
+        note = out_of_time_note(result.n_open, len(result.cost))
+        warnings.warn(f"In evasion_cost, {note}", stacklevel=2)
+    return result
+
+
+def _find_costs(model: Model, attack: Attack, bar: Progress) -> EvasionCost:
+    task, table, oracle = model.task, model.task.table, Oracle(model)
+    epsilon, is_open = task.adversary.epsilon, task.attacked & model.clean.correct
+    cost = np.where(task.attacked & ~model.clean.correct, 0, np.inf)
+    # Of the rows that cannot be edited, only a wrong one needs no edit.
+    certified = np.where(~task.attacked & model.clean.correct, epsilon, 0.0)
     shares = np.zeros(table.n_columns)
 
-    def perturbations(bar: Progress) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def perturbations() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Search a chunk at a time, so that a wide table is never held dense."""
         for rows in task.chunk_rows():
             delta = np.zeros((len(rows), len(task.adversary.unit)))
             is_attacked = task.attacked[rows]
             bar.advance(len(rows) - is_attacked.sum())
-            if len(own := rows[is_attacked]):
+            if len(own := rows[is_attacked]) and not out_of_time():
                 search = CostSearch(model.bind(task.take(own)), attack, oracle, bar)
                 edits = search.find_edits()
                 cost[own], delta[is_attacked] = edits.cost, edits.delta
                 certified[own] = search.prove()
+                is_open[own] = out_of_time() & (
+                    certified[own] < edits.cost.clip(max=epsilon)
+                )
                 shares[:] += edits.column_shares().sum(axis=0)
             yield rows, delta
 
-    show = verbose or attack.verbose
-    with (
-        progress_bar("Evading", table.n_rows, show) as bar,
-        caught_warnings() as caught,
-    ):
-        examples = task.assemble(perturbations(bar))
-    _warn_once_per_kind(caught)
+    examples = task.assemble(perturbations())
     return EvasionCost(
         cost=cost,
-        certified=np.where(task.attacked, certified, _out_of_reach(model)),
+        certified=certified,
         examples=examples,
         importances=shares / (shares.sum() or 1),
         attacked=task.attacked,
         feature_names=table.names or [f"x{j}" for j in range(table.n_columns)],
-        max_epsilon=max_epsilon,
+        max_epsilon=epsilon,
+        n_open=int(is_open.sum()),
     )
-
-
-def _out_of_reach(model: Model) -> np.ndarray | float:
-    """Bound the cost of rows that cannot be edited: only a wrong one needs no edit."""
-    task = model.task
-    if task.attacked.all():
-        return 0.0
-    correct = task.is_correct(task.call_on_clean(model.estimator.predict))
-    return task.adversary.epsilon * correct
-
-
-def _warn_once_per_kind(caught: list[Warning]) -> None:
-    """Each round of attacks repeats a warning, with other counts of rows."""
-    first: dict[str, Warning] = {}
-    for warning in caught:
-        first.setdefault(re.sub(r"\d", "", str(warning)), warning)
-    for warning in first.values():
-        warnings.warn(warning, stacklevel=3)

@@ -75,6 +75,7 @@ def measure_gap(
     threat: ThreatModel | None,
     attack: Attack | None,
     reader: str | None = None,
+    verbose: int = 0,
 ) -> GeneralizationGap:
     """Under the name `reader`, share the attack on the test rows with other scorers."""
     attack = check_attack(attack)
@@ -82,7 +83,7 @@ def measure_gap(
     for rows, name in ((train, None), (test, reader)):
         X, y, weights = scored_rows(estimator, *rows)
         task = make_task(estimator, X, y, epsilon, threat)
-        scores = Responses(task, attack, name).worst_scores()
+        scores = Responses(task, attack, name, verbose=verbose).worst_scores()
         check_every_class(task.labels, scores, weights)
         aucs.append(estimate_auc(task.labels, scores, weights))
         counts = np.bincount(task.labels[task.labels >= 0])

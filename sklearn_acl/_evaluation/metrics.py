@@ -9,6 +9,8 @@ import numpy as np
 from scipy.special import digamma
 from sklearn.metrics import roc_auc_score
 
+from .._models.result import is_own_class
+
 
 def one_vs_rest(
     labels: np.ndarray, scores: np.ndarray
@@ -16,17 +18,11 @@ def one_vs_rest(
     """Return the mask of each column's positive rows, and the scores to rank by.
 
     A row of an unknown class counts as an error: it is a negative that outranks every
-    other row.
+    other row. An infinite score, which is a bound left open, ranks first or last.
     """
-    if (unknown := labels < 0).any():
-        scores = np.where(unknown[:, None], 1 + 2 * np.abs(scores).max(), scores)
+    top = 1 + 2 * np.abs(scores).max(where=np.isfinite(scores), initial=0)
+    scores = np.where(labels[:, None] < 0, top, scores.clip(-top, top))
     return is_own_class(labels, scores), scores
-
-
-def is_own_class(labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Return the mask, shaped like `scores`, of the scores of each row's own class."""
-    n_columns = scores.shape[1]
-    return labels[:, None] == (np.arange(n_columns) if n_columns > 1 else 1)
 
 
 def has_every_class(

@@ -1,13 +1,11 @@
 """Whether rows evade an estimator, and by what margin."""
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from .._data.containers import take_rows
 from .._models.base import Model
-from .._models.network.decision import threshold_logit
-from .._models.scores import Scores
-from .._translate.threshold import Threshold
+from .._models.scores import Answers, Scores
 from .._typing import TableLike
 
 # Where `predict` errs, and the best rival class's lead; each of shape (n_rows,).
@@ -26,41 +24,38 @@ class Oracle:
     """
 
     def __init__(self, model: Model) -> None:
-        self._estimator = estimator = model.estimator
-        self._classes = np.asarray(estimator.classes_)
-        self._scores = Scores(estimator, prefer_margins=True)
+        rule, self._n_classes = model.rule, len(model.estimator.classes_)
+        self._scores = Scores(model.estimator, prefer_margins=True)
         self._bounds_are_probabilities = model.scores.auc_reads_probability
-        self._offset, self._thresholds_probability = 0.0, False
-        if (threshold := Threshold.of(estimator)) is not None:
-            offset = threshold_logit(threshold, "softmax", np.dtype(np.float64))
-            self._offset = offset if np.isfinite(offset) else 0.0
-            self._thresholds_probability = threshold.on_probability
+        self._thresholds_probability = rule.has_threshold and rule.on_probability
+        offset = rule.cutoff(expit) if rule.has_threshold else 0.0
+        self._offset = offset if np.isfinite(offset) else 0.0
         self.precision = self._precision(take_rows(model.task.table.X, slice(1)))
 
-    def query(
-        self, X: TableLike, labels: np.ndarray, only_if_wrong: bool = False
-    ) -> Predictions:
+    def judge(self, answers: Answers, only_if_wrong: bool = False) -> Predictions:
         """With `only_if_wrong`, save the call for the other rows' margins."""
-        is_wrong = self._estimator.predict(take_rows(X)) != self._classes[labels]
-        margin = np.full(len(labels), np.nan)
-        if len(rows := np.flatnonzero(is_wrong | (not only_if_wrong))):
-            X = take_rows(X, rows)
-            if self._thresholds_probability:
-                logits = _log_odds(self._estimator.predict_proba(X)[:, 1:])
-            else:
-                logits = self._scores.as_logits(X)
-            margin[rows] = self._margins(logits, labels[rows])
+        is_wrong, margin = ~answers.correct, np.full(len(answers.labels), np.nan)
+        if not only_if_wrong:
+            return is_wrong, self._margins(answers.call(self._logits), answers.labels)
+        if len(rows := np.flatnonzero(is_wrong)):
+            logits = answers.call(lambda X: self._logits(take_rows(X, rows)))
+            margin[rows] = self._margins(logits, answers.labels[rows])
         return is_wrong, margin
 
     def margins_of(self, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """Return roughly the margins that a `Proof`'s scores allow, (n_rows,)."""
+        """Return roughly the margins that proven `bounds` allow, (n_rows,)."""
         logits = _log_odds(scores) if self._bounds_are_probabilities else scores
         return self._margins(logits, labels)
+
+    def _logits(self, X: TableLike) -> np.ndarray:
+        if self._thresholds_probability:
+            return _log_odds(self._scores.estimator.predict_proba(X)[:, 1:])
+        return self._scores.as_logits(X)
 
     def _margins(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         if logits.shape[1] == 1:
             logits = np.hstack([np.zeros_like(logits), logits])
-        positions = np.arange(len(self._classes))
+        positions = np.arange(self._n_classes)
         logits = logits - self._offset * (positions == 1)
         is_own = labels[:, None] == positions
         return np.where(is_own, -np.inf, logits).max(axis=1) - logits[is_own]

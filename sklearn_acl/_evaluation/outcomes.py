@@ -1,11 +1,15 @@
-"""What became of each row under attack, and the figures that follow from it."""
+"""The figures that follow from what became of each row."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import numpy as np
 from sklearn.metrics import average_precision_score
 
+from .._models.result import Result, worse_scores
+from .._models.task import AttackTask
+from .._translate import steps_of
 from .intervals import (
     Estimate,
     clopper_pearson,
@@ -14,12 +18,7 @@ from .intervals import (
     estimate_rate,
     estimate_recall_at_fpr,
 )
-from .metrics import (
-    has_every_class,
-    is_own_class,
-    least_average_precision,
-    one_vs_rest,
-)
+from .metrics import has_every_class, least_average_precision, one_vs_rest
 
 METRICS = {
     "accuracy": "Accuracy",
@@ -34,14 +33,6 @@ RANKING_METRICS = ("roc_auc", "average_precision", "recall_at_fpr")
 _SCORE_ROUNDING = 1e-4
 
 
-class Outcome(NamedTuple):
-    """What became of each row. A part is None where it is not known."""
-
-    correct: np.ndarray | None = None  # (n_rows,)
-    scores: np.ndarray | None = None  # like `Model.worst_scores`
-    is_bound: bool = False  # whether the rows may do better than this
-
-
 @dataclass(frozen=True)
 class GroundTruth:
     """The labels that outcomes are scored against, and the operating point."""
@@ -53,6 +44,34 @@ class GroundTruth:
     max_fpr: float | None
     clean_scores: np.ndarray | None
 
+    @classmethod
+    def of(
+        cls,
+        task: AttackTask,
+        weights: np.ndarray | None,
+        pos_label: Hashable,
+        max_fpr: float | None,
+        clean_scores: np.ndarray | None,
+    ) -> Self:
+        classes = np.asarray(task.estimator.classes_).tolist()
+        if max_fpr is not None and len(classes) > 2:
+            raise ValueError(
+                f"max_fpr needs two classes, but the estimator has {len(classes)}."
+            )
+        attacked = [c for c in task.adversary.threat.classes or () if c in classes]
+        steps = steps_of(task.estimator, wrappers=True)
+        wishes = [
+            pos_label,
+            attacked[0] if len(set(attacked)) == 1 else None,
+            *(getattr(step, "pos_label", None) for step in steps),
+        ]
+        label = next((wish for wish in wishes if wish is not None), classes[-1])
+        if label not in classes:
+            raise ValueError(f"pos_label must be one of {classes}; got {label!r}.")
+        weights = np.ones(len(task.labels)) if weights is None else weights
+        positive = classes.index(label)
+        return cls(classes, task.labels, weights, positive, max_fpr, clean_scores)
+
     @property
     def metrics(self) -> list[str]:
         if len(self.classes) > 2:
@@ -62,27 +81,36 @@ class GroundTruth:
     def title(self, metric: str) -> str:
         return METRICS[metric].format(max_fpr=f"{100 * (self.max_fpr or 0):g}%")
 
-    def estimate(self, metric: str, outcome: Outcome) -> Estimate:
+    def estimate(
+        self,
+        metric: str,
+        correct: np.ndarray | None,
+        scores: np.ndarray | None,
+        is_bound: bool = False,
+    ) -> Estimate:
+        """With `is_bound`, the rows may do better than `correct` and `scores` say."""
         if metric in RANKING_METRICS:
-            return self._estimate_ranking(metric, outcome)
-        if outcome.correct is None:
+            if scores is None or not has_every_class(self.labels, scores):
+                return Estimate()
+            return self._estimate_ranking(metric, scores, is_bound)
+        if correct is None:
             return Estimate()
-        correct, is_positive = outcome.correct, self.labels == self.positive
+        is_positive = self.labels == self.positive
         if metric == "recall":
             return estimate_rate(correct[is_positive], self.weights[is_positive])
         if metric == "false_positive_rate":
             return estimate_rate(~correct[~is_positive], self.weights[~is_positive])
         return estimate_rate(correct, self.weights)
 
-    def _estimate_ranking(self, metric: str, outcome: Outcome) -> Estimate:
-        if outcome.scores is None or not has_every_class(self.labels, outcome.scores):
-            return Estimate()
+    def _estimate_ranking(
+        self, metric: str, scores: np.ndarray, is_bound: bool
+    ) -> Estimate:
         if metric == "roc_auc":
-            return estimate_auc(self.labels, outcome.scores, self.weights)
+            return estimate_auc(self.labels, scores, self.weights)
         assert self.clean_scores is not None
         assert self.max_fpr is not None
         sign = 1 if self.positive else -1
-        both = sign * np.hstack([outcome.scores, self.clean_scores])
+        both = sign * np.hstack([scores, self.clean_scores])
         scores, clean = one_vs_rest(self.labels, both)[1].T
         is_positive, weights = self.labels == self.positive, self.weights
         if metric == "recall_at_fpr":
@@ -90,28 +118,30 @@ class GroundTruth:
                 is_positive, scores, clean, weights, self.max_fpr
             )
         value = average_precision_score(is_positive, scores, sample_weight=weights)
-        if outcome.is_bound:
+        if is_bound:
             value = min(value, least_average_precision(is_positive, scores, weights))
         return clopper_pearson(float(value), effective_rows(weights[is_positive]))
 
 
-def worse_scores(labels: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """Take the lower score for a row's own class, and the higher for any other."""
-    is_own = is_own_class(labels, one)
-    return np.where(is_own, np.minimum(one, other), np.maximum(one, other))
-
-
-def check_proof(labels: np.ndarray, proven: Outcome, found: Outcome) -> Outcome:
+def check_proof(labels: np.ndarray, result: Result) -> Result:
     """Raise if an attack did what was proven impossible. Absorb mere rounding."""
-    if proven.correct is None or found.correct is None:
-        return proven
-    refuted, scores = proven.correct & ~found.correct, None
-    if proven.scores is not None and found.scores is not None:
-        scores = worse_scores(labels, proven.scores, found.scores)
-        agree = np.isclose(scores, proven.scores, _SCORE_ROUNDING, _SCORE_ROUNDING)
+    if result.certified is None:
+        return result
+    refuted, bounds = result.certified & ~result.correct, None
+    if result.bounds is not None and result.scores is not None:
+        bounds = worse_scores(labels, result.bounds, result.scores)
+        agree = np.isclose(bounds, result.bounds, _SCORE_ROUNDING, _SCORE_ROUNDING)
         refuted |= ~agree.all(axis=1) & (labels >= 0)
     check_unrefuted(np.flatnonzero(refuted))
-    return proven._replace(scores=scores)
+    return result._replace(bounds=bounds)
+
+
+def out_of_time_note(n_open: int, n_rows: int) -> str:
+    return (
+        f"time ran out with {n_open} of {n_rows} rows open, neither broken nor proven "
+        "safe. What was proven holds, but an unfinished attack flatters the model. "
+        "Raise time_limit, or pass fewer rows."
+    )
 
 
 def check_unrefuted(rows: np.ndarray) -> None:

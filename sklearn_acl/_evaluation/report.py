@@ -11,14 +11,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
+from .._arguments import check_effort, check_epsilons, check_max_fpr
 from .._attacks import Attack, QueryAttack, check_attack
+from .._progress import deadline, time_left
 from .._threat import ThreatModel, check_threat
 from .._typing import TableLike
 from .._warnings import caught_warnings
 from .intervals import effective_rows
 from .layout import Page, Row, as_document, as_html, as_text
 from .outcomes import METRICS, GroundTruth
-from .sweep import Sweep, check_epsilons, sweep
+from .sweep import Sweep, sweep
 from .text import printable
 
 _KINDS = ("clean", "attacked", "certified")
@@ -33,10 +35,12 @@ class RobustnessReport:
     ----------
     warnings : list of str
         What was warned of while measuring, by model.
+    n_open : dict
+        By (model, ε), the rows that `time_limit` left neither broken nor proven safe.
     """
 
-    def __init__(self, page: Page) -> None:
-        self._page = page
+    def __init__(self, page: Page, n_open: dict[tuple[str, float], int]) -> None:
+        self._page, self.n_open = page, n_open
         self.warnings = page.warnings
 
     def to_frame(self) -> Any:
@@ -98,6 +102,8 @@ def robustness_report(
     pos_label: Hashable = None,
     max_fpr: float | None = None,
     sample_weight: ArrayLike | None = None,
+    time_limit: float | None = None,
+    verbose: int = 0,
 ) -> RobustnessReport:
     """Attack and certify fitted classifiers at several budgets.
 
@@ -134,10 +140,16 @@ def robustness_report(
     sample_weight : array-like of shape (n_samples,), default=None
         How much each row matters, such as its amount. The intervals widen as the
         weights grow uneven.
+    time_limit : float, default=None
+        Seconds for the whole report. Each model and budget in turn gets an equal share
+        of what is left. Where that runs out, the report holds the attack so far and a
+        bound that is still proven, and warns of how many rows are open.
+    verbose : int, default=0
+        Whether to show progress bars, on stderr.
 
     Returns
     -------
-    report : object with `to_frame()`, `to_html()` and `warnings`
+    report : object with `to_frame()`, `to_html()`, `warnings` and `n_open`
         It prints as text, and renders as HTML in a notebook.
 
     Raises
@@ -158,42 +170,53 @@ def robustness_report(
     2               recall    1.0      0.50       0.50
     3  false_positive_rate    0.0      0.50       0.50
     """
-    epsilons, threat = check_epsilons(epsilons), check_threat(threat)
-    attack = check_attack(attack)
+    epsilons, attack = check_epsilons(epsilons, "epsilons"), check_attack(attack)
+    check_threat(threat)
+    check_max_fpr(max_fpr)
+    check_effort(time_limit, verbose)
+    models = _by_name(estimator)
     sweeps: dict[str, Sweep] = {}
     cautions: list[str] = []
-    for name, model in _by_name(estimator).items():
-        try:
-            with caught_warnings() as caught:
-                sweeps[name] = result = sweep(
-                    model,
-                    X,
-                    y,
-                    epsilons,
-                    threat=threat,
-                    attack=attack,
-                    pos_label=pos_label,
-                    max_fpr=max_fpr,
-                    sample_weight=sample_weight,
-                )
-        except ValueError as error:
-            error.add_note(f"While reporting on the model {name!r}.")
-            raise
-        cautions += _warn_once(name, [*caught, *map(UserWarning, result.cautions)])
-        # The first model settles the positive class, so that recalls are comparable.
-        pos_label = result.truth.classes[result.truth.positive]
+    with deadline(time_limit):
+        for name, model in models.items():
+            seconds = time_left() / (len(models) - len(sweeps))
+            try:
+                with caught_warnings() as caught, deadline(seconds):
+                    sweeps[name] = result = sweep(
+                        model,
+                        X,
+                        y,
+                        epsilons,
+                        threat=threat,
+                        attack=attack,
+                        pos_label=pos_label,
+                        max_fpr=max_fpr,
+                        sample_weight=sample_weight,
+                        verbose=verbose,
+                    )
+            except ValueError as error:
+                error.add_note(f"While reporting on the model {name!r}.")
+                raise
+            cautions += _warn_once(name, [*caught, *map(UserWarning, result.cautions)])
+            # The first model settles the positive class, so that recalls compare.
+            pos_label = result.truth.classes[result.truth.positive]
     truths = [result.truth for result in sweeps.values()]
     truth = max(truths, key=lambda truth: len(truth.metrics))
     return RobustnessReport(
         Page(
-            setting=_setting(sweeps, threat, is_weighted=sample_weight is not None),
+            setting=_setting(sweeps, check_threat(threat), sample_weight is not None),
             titles=_titles(truth),
             rows=_rows(sweeps, epsilons),
             warnings=cautions,
             notes=_notes(sweeps, truth),
             first_metrics=_first_metrics(truth),
             advice=_advice(truth),
-        )
+        ),
+        {
+            (name, e): s.results[e].n_open
+            for name, s in sweeps.items()
+            for e in epsilons
+        },
     )
 
 
@@ -247,12 +270,11 @@ def _titles(truth: GroundTruth) -> dict[str, str]:
 
 def _rows(sweeps: dict[str, Sweep], epsilons: list[float]) -> list[Row]:
     return [
-        Row(metric, epsilon, name, tuple(s.truth.estimate(metric, o) for o in outcomes))
+        Row(metric, epsilon, name, s.estimates(metric, epsilon))
         for metric in METRICS
         for epsilon in epsilons
         for name, s in sweeps.items()
         if metric in s.truth.metrics
-        for outcomes in [(s.clean, s.attacked[epsilon], s.certified[epsilon])]
     ]
 
 

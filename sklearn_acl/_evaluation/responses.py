@@ -3,10 +3,10 @@
 import hashlib
 import pickle
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import starmap
 from types import FunctionType, SimpleNamespace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -35,12 +35,15 @@ class _Findings:
     warned: list[Warning] = field(default_factory=list)
 
 
-# Each estimator's latest findings, which are freed with it.
-_LATEST: WeakKeyDictionary[Any, _Findings] = WeakKeyDictionary()
+# Each estimator's latest findings at each turn, which are freed with it.
+_LATEST: WeakKeyDictionary[Any, dict[int, _Findings]] = WeakKeyDictionary()
 
 
 class Responses:
     """Attacks a task's rows when an answer is first needed.
+
+    A search that the deadline cuts short raises `TimeoutError`, since one number
+    cannot say that it is unfinished.
 
     Parameters
     ----------
@@ -49,56 +52,85 @@ class Responses:
     reader : str or None
         Names the scorer that asks. Scorers of different names share what they find on
         the same estimator, rows and attacker. None shares nothing.
+    turn : int
+        The position of the task's budget among the scorer's.
+    verbose : int
     """
 
     def __init__(
-        self, task: AttackTask, attack: Attack | None, reader: str | None = None
+        self,
+        task: AttackTask,
+        attack: Attack | None,
+        reader: str | None = None,
+        turn: int = 0,
+        verbose: int = 0,
     ) -> None:
-        self.task, self.attack = task, attack
+        self.task, self._attack, self._verbose = task, attack, verbose
         self._is_shared = reader is not None
-        self._found = _Findings() if reader is None else _shared(task, attack, reader)
+        self._found = _shared(task, attack, reader, turn) if reader else _Findings()
         _repeat(self._found.warned)
 
     @cached_property
     def model(self) -> Model:
         return read_model(self.task)
 
-    def output(self, method: str) -> np.ndarray:
-        """Return a method's output on rows that were attacked to change `predict`."""
-        if method not in self._found.outputs:
-            self._misclassify(method)
-        return self._found.outputs[method].copy()
+    def edits(self, index: int | None = None) -> Iterator[tuple[np.ndarray, Any]]:
+        """Yield each chunk's rows and δ, as `Model.perturbations` finds them."""
+        attack = self._attack or self.model.default_attack()
+        attack = replace(attack, verbose=self._verbose or attack.verbose)
+        for rows, found in self.model.perturbations(attack, index):
+            if found.timed_out.any():
+                n_open = (
+                    found.timed_out.sum() + self.task.attacked[rows[-1] + 1 :].sum()
+                )
+                raise TimeoutError(
+                    f"Time ran out with {n_open} of {len(self.task.labels)} rows open, "
+                    "and an unfinished attack would flatter the model. Raise "
+                    "time_limit, or pass fewer rows. robustness_report gives partial "
+                    "figures."
+                )
+            yield rows, found.edit
 
-    def worst_scores(self) -> np.ndarray:
-        """See `Model.worst_scores`."""
-        outputs = self._found.outputs
-        if len(self.task.estimator.classes_) > 2 and _AUC_SCORES not in outputs:
-            with self._keeping_warnings():
-                outputs[_AUC_SCORES] = self.model.worst_scores(self.attack)
-        return self.output(_AUC_SCORES)
-
-    def _misclassify(self, wanted: str) -> None:
-        estimator, scores = self.task.estimator, self.model.scores
-        names = [wanted]
-        if self._is_shared:
-            names += [name for name in _USUAL_METHODS if hasattr(estimator, name)]
-            if len(estimator.classes_) == 2 and scores.exist:
-                names.append(_AUC_SCORES)
-        methods: dict[str, Callable[[Any], np.ndarray]] = {
-            name: scores.for_auc if name == _AUC_SCORES else getattr(estimator, name)
+    def outputs(self, names: list[str], index: int | None = None) -> list[np.ndarray]:
+        """Call methods on the attacked rows, which are never all held at once."""
+        model = self.model
+        methods = [
+            model.scores.for_auc
+            if name == _AUC_SCORES
+            else getattr(model.estimator, name)
             for name in names
-        }
-        with self._keeping_warnings():
-            outputs = self.model.call_on_attacked(self.attack, *methods.values())
-        self._found.outputs.update(zip(methods, outputs, strict=True))
-
-    @contextmanager
-    def _keeping_warnings(self) -> Iterator[None]:
-        """A warning about an attack concerns every scorer that reads its result."""
+        ]
+        # A warning about an attack concerns every scorer that reads its result.
         with caught_warnings() as caught:
-            yield
+            answers = starmap(model.query, self.edits(index))
+            parts = [[each.call(method) for method in methods] for each in answers]
         self._found.warned += caught
         _repeat(caught)
+        return [np.concatenate(part) for part in zip(*parts, strict=True)]
+
+    def output(self, method: str) -> np.ndarray:
+        """Return a method's output on rows that were attacked to change `predict`."""
+        estimator, found = self.task.estimator, self._found.outputs
+        if method not in found:
+            names = {method}
+            if self._is_shared:
+                names |= {name for name in _USUAL_METHODS if hasattr(estimator, name)}
+                if len(estimator.classes_) == 2 and self.model.scores.exist:
+                    names.add(_AUC_SCORES)
+            found.update(zip(names, self.outputs(list(names)), strict=True))
+        return found[method].copy()
+
+    def worst_scores(self) -> np.ndarray:
+        """See `Result.scores`."""
+        n_classes, found = len(self.task.estimator.classes_), self._found.outputs
+        if n_classes > 2 and _AUC_SCORES not in found:
+            found[_AUC_SCORES] = np.column_stack(
+                [
+                    self.outputs([_AUC_SCORES], k)[0][:, k].copy()
+                    for k in range(n_classes)
+                ]
+            )
+        return self.output(_AUC_SCORES)
 
 
 def _repeat(caught: list[Warning]) -> None:
@@ -106,15 +138,19 @@ def _repeat(caught: list[Warning]) -> None:
         warnings.warn(text, category, stacklevel=2)
 
 
-def _shared(task: AttackTask, attack: Attack | None, reader: str) -> _Findings:
+def _shared(
+    task: AttackTask, attack: Attack | None, reader: str, turn: int
+) -> _Findings:
     """Return what other scorers found on this very task, or else a fresh record."""
     try:
-        fingerprint, found = _fingerprint(task, attack), _LATEST.get(task.estimator)
+        fingerprint = _fingerprint(task, attack)
+        latest = _LATEST.setdefault(task.estimator, {})
     except Exception:  # whatever cannot be pickled or hashed is attacked each time
         return _Findings()
     # A fold calls each scorer once, so one that returns starts another round.
+    found = latest.get(turn)
     if found is None or found.fingerprint != fingerprint or reader in found.readers:
-        found = _LATEST[task.estimator] = _Findings(fingerprint)
+        found = latest[turn] = _Findings(fingerprint)
     found.readers.add(reader)
     return found
 

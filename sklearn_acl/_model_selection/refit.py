@@ -16,24 +16,22 @@ class RobustRefit:
     gap: str
 
     def __call__(self, cv_results: dict[str, Any]) -> int:
-        scores, gaps = (
-            _means(cv_results, self.score),
-            np.abs(_means(cv_results, self.gap)),
-        )
-        if np.isnan(scores).all():
+        scores = _means(cv_results, self.score)
+        gaps = np.abs(_means(cv_results, self.gap))
+        gaps[np.isnan(scores)] = np.nan
+        if np.isnan(gaps).all():
+            name = self.score if np.isnan(scores).all() else self.gap
             raise ValueError(
-                f'Every {self.score!r} is NaN. Pass error_score="raise" to see why.'
+                f'Every {name!r} is NaN. Pass error_score="raise" to see why.'
             )
-        qualified = np.where(gaps <= self.max_gap, scores, np.nan)
-        if np.isnan(qualified).all():
+        if (smallest := np.nanmin(gaps)) > self.max_gap:
             warnings.warn(
-                f"No candidate has a gap within max_gap={self.max_gap}; the smallest "
-                f"is {np.fmin.reduce(gaps):.3g}. Taking the best {self.score!r} "
-                "instead.",
+                f"No candidate has a gap within max_gap={self.max_gap}. Taking the one "
+                f"with the smallest, {smallest:.3g}.",
                 stacklevel=2,
             )
-            qualified = scores
-        return int(np.nanargmax(qualified))
+        qualifies = gaps <= max(self.max_gap, smallest)
+        return int(np.nanargmax(np.where(qualifies, scores, np.nan)))
 
 
 def _means(cv_results: dict[str, Any], name: str) -> np.ndarray:
@@ -54,7 +52,7 @@ def robust_refit(
 ) -> RobustRefit:
     """Make a `refit=` rule that takes the best score among candidates with a small gap.
 
-    If none qualifies, it warns and takes the best score. With any such rule
+    If none qualifies, it warns and takes the smallest gap. With any such rule
     scikit-learn sets no `best_score_`, and halving searches ignore it.
 
     Parameters

@@ -1,5 +1,8 @@
 """Choose the kind of model that a fitted classifier is."""
 
+from collections.abc import Callable
+
+from sklearn.base import BaseEstimator
 from sklearn.calibration import CalibratedClassifierCV
 
 from .._exceptions import UnsupportedError
@@ -16,23 +19,32 @@ from .trees.reading import is_tree_model
 
 
 def read_model(task: AttackTask) -> Model:
-    """Translate the task's classifier, once, into the most capable kind of model."""
-    head = steps_of(task.estimator)[-1]
-    has_encoder = front_length(task.estimator) > 0
-    try:
-        if isinstance(head, CalibratedClassifierCV):
-            return CalibratedModel(task, read_model)
-        if is_tree_model(head) and not has_encoder:
-            return TreeModel(task)
-        network = translate_classifier(task)
-    except UnsupportedError as refusal:
-        return _read_front(task) if has_encoder else BlackBoxModel(task, refusal)
+    """Translate the task's classifier, once, into the first kind that accepts it."""
+    head, has_encoder = steps_of(task.estimator)[-1], front_length(task.estimator) > 0
+    refusals = []
+    for applies, read in _KINDS:
+        try:
+            if applies(head, has_encoder):
+                return read(task)
+        except UnsupportedError as refusal:
+            refusals.append(refusal)
+    return BlackBoxModel(task, refusals[0])
+
+
+def _read_network(task: AttackTask) -> Model:
+    network = translate_classifier(task)
     is_linear = network.is_linear and task.adversary.has_closed_form
     return (LinearModel if is_linear else NetworkModel)(task, network)
 
 
-def _read_front(task: AttackTask) -> Model:
-    try:
-        return EmbeddedHeadModel(task)
-    except UnsupportedError as refusal:
-        return BlackBoxModel(task, refusal)
+# Each kind of model, the most capable first: whether it is for this last step, given
+# whether an encoder comes before, and how to read it.
+_KINDS: list[tuple[Callable[[BaseEstimator, bool], bool], Callable[..., Model]]] = [
+    (
+        lambda head, _: isinstance(head, CalibratedClassifierCV),
+        lambda task: CalibratedModel(task, read_model),
+    ),
+    (lambda head, has_encoder: is_tree_model(head) and not has_encoder, TreeModel),
+    (lambda head, _: not is_tree_model(head), _read_network),
+    (lambda _, has_encoder: has_encoder, EmbeddedHeadModel),
+]

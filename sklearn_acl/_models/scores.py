@@ -1,11 +1,16 @@
-"""Which of a classifier's own methods rank its rows."""
+"""A classifier's own answers, and which of its methods rank the rows."""
+
+from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
+import torch
 from sklearn.base import BaseEstimator
 
 from .._exceptions import UnsupportedError
 from .._translate import decision_scores, ranks_by_probability, steps_of
 from .._typing import TableLike
+from .task import Method
 
 
 class Scores:
@@ -81,6 +86,32 @@ class Scores:
                 "where its steps are defined."
             )
         return scores
+
+
+class Answers:
+    """What the estimator says of some rows. Each answer is computed when first read.
+
+    `call` applies any other method to those rows.
+    """
+
+    def __init__(
+        self, scores: Scores, labels: np.ndarray, call: Callable[[Method], np.ndarray]
+    ) -> None:
+        self._scores, self.labels, self.call = scores, labels, call
+
+    @cached_property
+    def correct(self) -> np.ndarray:
+        estimator, labels = self._scores.estimator, self.labels
+        truth = np.asarray(estimator.classes_)[labels]
+        return (labels >= 0) & (self.call(estimator.predict) == truth)
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        return self.call(self._scores.for_auc)
+
+    @cached_property
+    def logits(self) -> torch.Tensor:
+        return torch.tensor(self.call(self._scores.as_logits), dtype=torch.float64)
 
 
 def _count_votes(margins: np.ndarray, n_classes: int) -> np.ndarray:

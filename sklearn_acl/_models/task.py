@@ -38,6 +38,11 @@ class Chunk:
     region: Region
     budget_share: np.ndarray | None = None  # (n_rows,), already part of `region`
 
+    def take(self, at: np.ndarray) -> "Chunk":
+        share = None if self.budget_share is None else self.budget_share[at]
+        region = self.region.take(torch.tensor(at))
+        return Chunk(self.rows[at], self.coordinates[at], region, share)
+
 
 class AttackTask:
     """What every attack and certificate starts from.
@@ -116,27 +121,24 @@ class AttackTask:
         size = np.clip(_CELLS_PER_CHUNK // len(self.adversary.unit), 1, _MAX_CHUNK_ROWS)
         return np.array_split(np.arange(n_rows), -(-n_rows // size))
 
-    def chunks(self, device: torch.device = CPU) -> Iterator[Chunk]:
-        for rows in self.chunk_rows():
-            coordinates = self.adversary.coordinates(rows)
-            share = self._shares(rows)
-            region = Region.around(
-                self.adversary,
-                coordinates,
-                self.attacked[rows],
-                device=device,
-                budget_share=share,
-            )
-            yield Chunk(rows, coordinates, region, share)
+    def chunks(self) -> Iterator[Chunk]:
+        return map(self.chunk, self.chunk_rows())
+
+    def chunk(self, rows: np.ndarray, device: torch.device = CPU) -> Chunk:
+        coordinates, share = self.adversary.coordinates(rows), self._shares(rows)
+        region = Region.around(
+            self.adversary,
+            coordinates,
+            self.attacked[rows],
+            device=device,
+            budget_share=share,
+        )
+        return Chunk(rows, coordinates, region, share)
 
     def call_on_clean(self, method: Method) -> np.ndarray:
         """Return a method's output on the clean rows."""
         parts = batches(self.table.cells, ASSUMED_WIDTH)
         return np.concatenate([method(take_rows(self.table.X, p)) for p in parts])
-
-    def is_correct(self, predicted: np.ndarray) -> np.ndarray:
-        classes = np.asarray(self.estimator.classes_)
-        return (self.labels >= 0) & (predicted == classes[self.labels])
 
     def assemble(self, deltas: Iterable[tuple[np.ndarray, np.ndarray]]) -> TableLike:
         """Apply each chunk's (rows, δ), and join the rows in the container of X."""

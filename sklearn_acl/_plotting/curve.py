@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
+from .._arguments import check_epsilons, check_max_fpr
 from .._attacks import Attack, check_attack
 from .._evaluation.outcomes import METRICS, RANKING_METRICS
-from .._evaluation.sweep import check_epsilons, sweep
+from .._evaluation.sweep import sweep
 from .._threat import ThreatModel
 from .._typing import TableLike
 from .._validation import check_option
@@ -99,7 +100,8 @@ class RobustnessCurveDisplay:
         """
         check_matplotlib()  # before the attacks, which take a while
         check_option(scoring, "scoring", METRICS)
-        epsilons, attack = check_epsilons(epsilons), check_attack(attack)
+        epsilons, attack = check_epsilons(epsilons, "epsilons"), check_attack(attack)
+        check_max_fpr(max_fpr)
         if max_fpr is None and scoring in ("average_precision", "recall_at_fpr"):
             raise ValueError(f"scoring={scoring!r} needs max_fpr, such as 0.01.")
         result = sweep(
@@ -119,10 +121,8 @@ class RobustnessCurveDisplay:
             raise ValueError(f"scoring={scoring!r} needs two classes.")
         for caution in result.cautions:
             warnings.warn(caution, stacklevel=2)
-        attacked, certified = (
-            np.array([truth.estimate(scoring, outcomes[e]).value for e in epsilons])
-            for outcomes in (result.attacked, result.certified)
-        )
+        estimates = np.array([result.estimates(scoring, e) for e in epsilons])
+        _, attacked, certified = estimates[:, :, 0].T
         if np.isnan(attacked).any():
             raise ValueError(
                 f"scoring={scoring!r} is undefined here: y lacks a class, or the "

@@ -40,7 +40,6 @@ from sklearn_acl._evaluation.intervals import (
     estimate_recall_at_fpr,
 )
 from sklearn_acl._evaluation.metrics import least_average_precision
-from sklearn_acl._models.base import Proof
 from sklearn_acl._models.linear.model import LinearModel
 
 from ..helpers import blobs, fit_briefly, small_encoder, small_mlp
@@ -424,8 +423,11 @@ def test_reports_in_threads_keep_their_own_warnings(linear):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda proof: Proof(np.ones_like(proof.correct), None), "did better than"),
-        (lambda proof: Proof(proof.correct, proof.scores + 0.1), "did better than"),
+        (
+            lambda proof: proof._replace(certified=proof.certified | True),
+            "did better than",
+        ),
+        (lambda proof: proof._replace(bounds=proof.bounds + 0.1), "did better than"),
         (lambda proof: int("a bug"), "a bug"),
     ],
     ids=["rows", "scores", "no refusal"],
@@ -433,8 +435,8 @@ def test_reports_in_threads_keep_their_own_warnings(linear):
 def test_a_faulty_certificate_is_an_error_and_never_a_figure(
     linear, monkeypatch, spoil, message
 ):
-    sound = LinearModel.certify
-    monkeypatch.setattr(LinearModel, "certify", lambda model: spoil(sound(model)))
+    sound = LinearModel.bound
+    monkeypatch.setattr(LinearModel, "bound", lambda *args: spoil(sound(*args)))
     with pytest.raises(ValueError, match=message):
         robustness_report(*linear, epsilons=[0.5])
 

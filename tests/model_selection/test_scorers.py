@@ -225,8 +225,8 @@ def test_robust_refit():
     }
     assert robust_refit(0.05, score="auc", gap="gap")(results) == 2
     results["mean_test_gap"][1] = -1
-    with pytest.warns(UserWarning, match="No candidate .* smallest is 0.01"):
-        assert robust_refit(0.001, score="auc", gap="gap")(results) == 0
+    with pytest.warns(UserWarning, match="No candidate .* smallest, 0.01"):
+        assert robust_refit(0.001, score="auc", gap="gap")(results) == 3
     with pytest.raises(
         ValueError, match=r"'adv_auc', but the search has \['auc', 'gap'\]"
     ):

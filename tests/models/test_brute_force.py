@@ -193,7 +193,8 @@ def brute_force(model, X, y, epsilon, threat):
 @given(data=st.data())
 def test_no_edit_beats_the_bound_on_any_row(kind, data):
     case = data.draw(cases(kind))
-    certified, bounds = make_model(*case).certify()
+    proof = make_model(*case).prove()
+    certified, bounds = proof.certified, proof.bounds
     survives, scores = brute_force(*case)
     assert not (certified & ~survives).any()
     assert (np.where(own_columns(case.y), 1, -1) * (scores - bounds) >= -1e-12).all()

@@ -2,10 +2,9 @@
 
 from typing import NoReturn
 
-from ..._attacks import Attack
 from ..._exceptions import UnsupportedError
 from ..base import Model
-from ..task import AttackTask
+from ..task import AttackTask, Chunk
 
 
 class BlackBoxModel(Model):
@@ -18,8 +17,8 @@ class BlackBoxModel(Model):
     def default_attack(self) -> NoReturn:
         raise self.refusal
 
-    def _refuse_attack(self, attack: Attack) -> NoReturn:
+    def check_provable(self) -> NoReturn:
         raise self.refusal
 
-    def certify(self) -> NoReturn:
+    def bound(self, chunk: Chunk) -> NoReturn:
         raise self.refusal

@@ -17,7 +17,7 @@ from torch import Tensor
 from ..._attacks import Attack, GradientAttack, QueryAttack
 from ..._devices import CPU
 from ..._exceptions import UnsupportedError
-from ..._progress import Progress
+from ..._progress import Progress, out_of_time
 from ..._search import Best, Goal
 from ..._translate import (
     Columns,
@@ -26,16 +26,16 @@ from ..._translate import (
     steps_of,
     why_wrappers_untrusted,
 )
-from ..._translate.threshold import Threshold
-from ..base import Model, Proof
-from ..network.decision import refuse_certificate
+from ..base import Model
 from ..network.model import NetworkModel
+from ..result import Result, is_own_class
 from ..scores import Scores
 from ..task import AttackTask, Chunk
 
 _N_RIVALS = 3
 _N_CROSSOVERS = 60
 _ROUNDING = 1e-9
+_HUGE = 1e30  # calibrators refuse an infinite bound
 
 
 def _task_of(estimator: BaseEstimator, task: AttackTask) -> AttackTask:
@@ -73,7 +73,7 @@ class Member:
 
     def calibrate(self, scores: np.ndarray) -> np.ndarray:
         """Map the columns of `Scores.for_auc` to probabilities, not yet normalised."""
-        calibrators = self._pair.calibrators
+        calibrators, scores = self._pair.calibrators, scores.clip(-_HUGE, _HUGE)
         if self._pair.method != "temperature":
             pairs = zip(calibrators, scores.T, strict=True)
             return np.column_stack([each.predict(column) for each, column in pairs])
@@ -114,6 +114,7 @@ class CalibratedModel(Model):
             part = _task_of(make_pipeline(*front, pair.estimator), task)
             self.members.append(Member(read(part), pair).bind(task))
         self._mean = self._mean_of_logits()
+        self.width = max(member.model.width for member in self.members)
 
     def default_attack(self) -> Attack:
         return self.members[0].model.default_attack()
@@ -126,47 +127,62 @@ class CalibratedModel(Model):
 
     def search(
         self, attack: Attack, chunk: Chunk, goal: Goal, progress: Progress
-    ) -> Tensor:
+    ) -> Result:
         """Pick among the members' worst cases, and mixtures of them, by queries."""
         if isinstance(attack, QueryAttack):
             return super().search(attack, chunk, goal, progress)
         region = chunk.region
 
         def logits(delta: Tensor) -> Tensor:
-            X = self.task.adversary.apply(chunk.rows, delta.numpy())
-            return torch.tensor(self.scores.as_logits(X))
+            return self.query(chunk.rows, delta).logits
 
         clean = logits(region.zeros())
         best = Best(region.zeros(), goal(clean))
-        found = torch.stack(list(self._candidates(attack, chunk, goal, clean)))
+        results = list(self._candidates(attack, chunk, goal, clean))
+        results = [r if isinstance(r, Result) else Result(r.numpy()) for r in results]
+        found = [torch.tensor(result.edit) for result in results]
         for delta in found:
             best.offer(delta, goal(logits(delta)))
         generator = torch.Generator().manual_seed(0)
         for turn in range(_N_CROSSOVERS if len(found) > 1 else 0):
+            if out_of_time():
+                break
             other = found[turn % len(found)]
             draws = torch.rand(other.shape, generator=generator, dtype=other.dtype)
             mixed = other.where(draws < 0.3, best.delta.lerp(other, 0.25 * (turn % 2)))
             delta = region.snap(region.project(mixed))
             best.offer(delta, goal(logits(delta)))
         progress.advance(len(chunk.rows))
-        return best.delta
+        proven = Result()
+        if clean.shape[1] == 2 and all(each.bounds is not None for each in results):
+            proven = self._bound_two_classes(chunk, results)
+        return proven._replace(edit=best.delta.numpy())
 
-    def certify(self) -> Proof:
-        self._check_known()
-        task, n_classes = self.task, len(self._head.classes_)
-        correct = task.is_correct(task.call_on_clean(self.estimator.predict))
-        scores = task.call_on_clean(self.scores.for_auc).astype(np.float64)
-        moves = np.concatenate([chunk.region.movable() for chunk in task.chunks()])
-        if n_classes == 2:
-            holds, worst = self._bound_two_classes()
-        else:
-            holds, worst = self._bound_many_classes()
-        scores[moves] = worst[moves]
-        return Proof(correct & (holds | ~moves), scores)
+    def check_provable(self) -> None:
+        reasons = why_wrappers_untrusted(self.estimator)
+        if overridden(self._head, CalibratedClassifierCV, "predict", "predict_proba"):
+            reasons.append("it does not predict as CalibratedClassifierCV does")
+        if len(self._head.classes_) > 2 and self._mean is None:
+            reasons.append(
+                "with three classes or more, it must hold a linear model or network"
+            )
+        if reasons:
+            self.refuse_certificate(reasons[0])
+        for member in self.members:
+            member.model.check_provable()
+
+    def bound(self, chunk: Chunk) -> Result:
+        proofs = [member.model.bound(chunk) for member in self.members]
+        if any(proof.bounds is None for proof in proofs):
+            reason = "the scores of the classifier inside it cannot be bounded"
+            self.refuse_certificate(reason)
+        if len(self._head.classes_) == 2:
+            return self._bound_two_classes(chunk, proofs)
+        return self._bound_many_classes(chunk, proofs)
 
     def _candidates(
         self, attack: Attack, chunk: Chunk, goal: Goal, clean_logits: Tensor
-    ) -> Iterator[Tensor]:
+    ) -> Iterator[Result]:
         if self._mean is not None and isinstance(attack, GradientAttack):
             rivals = islice(goal.targeted(clean_logits), _N_RIVALS)
             for aim in (goal, *(targeted for targeted, _ in rivals)):
@@ -174,8 +190,7 @@ class CalibratedModel(Model):
             if len(self.members) == 1 and clean_logits.shape[1] == 2:
                 return
         for member in self.members:
-            labels = torch.tensor(member.model.task.labels[chunk.rows].clip(min=0))
-            aim = replace(goal, labels=labels)
+            aim = replace(goal, labels=member.model.goal(chunk).labels)
             yield member.model.search(attack, chunk, aim, Progress())
 
     def _mean_of_logits(self) -> NetworkModel | None:
@@ -195,43 +210,23 @@ class CalibratedModel(Model):
             Columns.side_by_side(logits).affine(mean).compile(),
         )
 
-    def _check_known(self) -> None:
-        reasons = why_wrappers_untrusted(self.estimator)
-        if overridden(self._head, CalibratedClassifierCV, "predict", "predict_proba"):
-            reasons.append("it does not predict as CalibratedClassifierCV does")
-        if reasons:
-            refuse_certificate(self.estimator, reasons[0], "Attack it instead.")
-
-    def _worst_scores(self, member: Member) -> tuple[np.ndarray, np.ndarray]:
-        """Return a member's proven rows, and its worst scores, calibrated."""
-        correct, scores = member.model.certify()
-        if scores is None:
-            reason = "the scores of the classifier inside it cannot be bounded"
-            refuse_certificate(self.estimator, reason, "Attack it instead.")
-        return correct, member.calibrate(scores)
-
-    def _bound_two_classes(self) -> tuple[np.ndarray, np.ndarray]:
-        worst = np.mean([self._worst_scores(m)[1] for m in self.members], axis=0)
-        is_second, proba = self.task.labels == 1, worst[:, 0]
+    def _bound_two_classes(self, chunk: Chunk, proofs: list[Result]) -> Result:
+        pairs = zip(self.members, proofs, strict=True)
+        worst = np.mean([m.calibrate(proof.bounds) for m, proof in pairs], axis=0)
+        is_second, proba = self.task.labels[chunk.rows] == 1, worst[:, 0]
         # One member's bound is attained, and its calibrator is the estimator's own.
         is_exact = len(self.members) == 1 and self.members[0].slope[1] >= 0
         rounding = 0 if is_exact else max(_ROUNDING, 8 * np.finfo(worst.dtype).eps)
         proba = (proba + np.where(is_second, -rounding, rounding)).clip(0, 1)
-        threshold = Threshold.of(self.estimator)
-        second = threshold.predicts_second(proba) if threshold else proba > 1 - proba
-        return second == is_second, proba[:, None]
+        holds = self.rule.predicts_second(proba) == is_second
+        return Result(certified=holds, bounds=proba[:, None])
 
-    def _bound_many_classes(self) -> tuple[np.ndarray, np.ndarray]:
+    def _bound_many_classes(self, chunk: Chunk, proofs: list[Result]) -> Result:
         """Each member's own class is at its lowest, and the others at their highest."""
-        if not all(isinstance(member.model, NetworkModel) for member in self.members):
-            reason = (
-                "with three classes or more, it must hold a linear model or network"
-            )
-            refuse_certificate(self.estimator, reason, "Attack it instead.")
-        is_own = self.task.labels[:, None] == np.arange(len(self._head.classes_))
-        margins, bounds, all_correct = [], [], True
-        for member in self.members:
-            correct, worst = self._worst_scores(member)
+        is_own = is_own_class(self.task.labels[chunk.rows], proofs[0].bounds)
+        margins, bounds = [], []
+        for member, proof in zip(self.members, proofs, strict=True):
+            worst = member.calibrate(proof.bounds)
             worst = np.where(member.slope >= 0, worst, ~is_own)
             own = (worst * is_own).sum(axis=1, keepdims=True)
             total, pair = worst.sum(axis=1, keepdims=True), worst + own
@@ -240,9 +235,9 @@ class CalibratedModel(Model):
                 bound = np.where(is_own, own / total, worst / pair)
             margins.append(np.nan_to_num(lead, nan=-1))
             bounds.append(np.where(np.isnan(bound), ~is_own, bound))
-            all_correct = all_correct & correct
         holds = ((np.mean(margins, axis=0) > _ROUNDING) | is_own).all(axis=1)
         if self._head.method == "temperature":  # it keeps each member's prediction
-            holds |= all_correct
+            holds |= np.all([proof.certified for proof in proofs], axis=0)
         rounding = np.where(is_own, -_ROUNDING, _ROUNDING)
-        return holds, (np.mean(bounds, axis=0) + rounding).clip(0, 1)
+        worst = (np.mean(bounds, axis=0) + rounding).clip(0, 1)
+        return Result(certified=holds, bounds=worst)

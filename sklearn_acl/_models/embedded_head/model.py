@@ -12,19 +12,17 @@ from torch import Tensor
 
 from ..._attacks import Attack, GradientAttack
 from ..._data.containers import is_frame, take_rows, to_dense
-from ..._devices import plain_autograd
 from ..._estimators import AdversarialContrastiveEncoder
 from ..._exceptions import UnsupportedError
-from ..._memory import slices
 from ..._progress import Progress
 from ..._search import TOLERANCE, Goal, LocalNetwork, check_network
 from ..._translate import Columns, agree, lower, steps_of, why_wrappers_untrusted
-from ..._translate.layers import Affine
-from ..._translate.threshold import Threshold
 from ..._typing import TableLike
-from ..base import Model, Proof
-from ..network.decision import check_finite, refuse_certificate
+from ..base import Model
+from ..network.decision import network_outputs
+from ..network.model import widest_layer
 from ..network.relaxation import Relaxation
+from ..result import Result, is_own_class
 from ..scores import Scores
 from ..task import AttackTask, Chunk
 from ..trees.reading import is_tree_model, thresholds
@@ -33,7 +31,9 @@ from .search import embedding_search
 # Of 1 + |embedding|. It covers a cast to float32, which most trees make.
 _MIN_ROUNDING = 1e-7
 _SAFETY_FACTOR = 10
-_UNITS_PER_BATCH = 2**19
+# Trees refuse what float32 cannot hold, and are constant long before that.
+_LARGEST = 1e38
+_NONE = (-_LARGEST,) * 3
 _REMEDY = "Attack it instead, or put LogisticRegression after the encoder."
 
 
@@ -75,33 +75,51 @@ class EmbeddedHeadModel(Model):
 
     def search(
         self, attack: Attack, chunk: Chunk, goal: Goal, progress: Progress
-    ) -> Tensor:
+    ) -> Result:
         if not isinstance(attack, GradientAttack):
             return super().search(attack, chunk, goal, progress)
         delta = embedding_search(
             self._around(chunk), self.head, chunk.region, goal, attack
         )
         progress.advance(len(chunk.rows))
-        return delta
+        return Result(delta.numpy())
 
-    def certify(self) -> Proof:
+    def check_provable(self) -> None:
+        *between, head = self.head.steps
+        reasons = [*self.network.unproven, *why_wrappers_untrusted(self.estimator)]
+        if self.head.n_components > 1:
+            reasons.append(
+                f"it reads {self.head.n_components} numbers, and such a head is "
+                "certified only on one, which the encoder gives for two classes"
+            )
+        if not is_tree_model(head):
+            reasons.append(
+                "its decision on an interval of embeddings cannot be proven, as that "
+                "of trees can"
+            )
+        if between:
+            reasons.append(
+                f"{type(between[0]).__name__} after the encoder has no bound"
+            )
+        if not (reasons or self._rounding <= TOLERANCE):
+            reasons.append("the embedding differs from its translation's")
+        if reasons:
+            self.refuse_certificate(reasons[0], _REMEDY)
+        _ = self._cuts
+
+    def bound(self, chunk: Chunk) -> Result:
         """Bound the embedding, and ask the head at every piece of that interval."""
-        task, points = self.task, _around_cuts(self._proven_cuts())
-        # Rows that cannot move keep the estimator's own answers.
-        correct = task.is_correct(task.call_on_clean(self.estimator.predict))
-        scores = task.call_on_clean(self.scores.for_auc)
-        rows, low, high = self._intervals()
-        if not len(rows):
-            return Proof(correct, scores)
-        points = np.unique([*points, *low, *high])
+        low, high = self._intervals(chunk)
+        points, labels = np.unique([*self._cuts, *low, *high]), self.task.labels
         predicted, answers = self._decide(points), self.head.scores_for_auc(points)
-        classes = np.arange(len(self.estimator.classes_))[-answers.shape[1] :]
         firsts, lasts = points.searchsorted(low), points.searchsorted(high) + 1
-        for row, piece in zip(rows, map(slice, firsts, lasts), strict=True):
-            label, reached = task.labels[row], answers[piece]
-            correct[row] &= (predicted[piece] == label).all()
-            scores[row] = np.where(classes == label, reached.min(0), reached.max(0))
-        return Proof(correct, scores)
+        certified, bounds = [], []
+        is_own = is_own_class(labels[chunk.rows], answers)
+        for at, piece in enumerate(map(slice, firsts, lasts)):
+            reached = answers[piece]
+            certified.append((predicted[piece] == labels[chunk.rows[at]]).all())
+            bounds.append(np.where(is_own[at], reached.min(0), reached.max(0)))
+        return Result(certified=np.array(certified), bounds=np.array(bounds))
 
     def _split(self, steps: list[Any], length: int) -> None:
         task, self._front = self.task, steps[:length]
@@ -109,6 +127,7 @@ class EmbeddedHeadModel(Model):
         self.network = reduce(
             lambda c, step: lower(step, c), self._front, columns
         ).compile()
+        self.width = widest_layer(self.network)
         check_network(
             self.network,
             task.adversary,
@@ -128,80 +147,53 @@ class EmbeddedHeadModel(Model):
             self.network, chunk.coordinates, self.task.adversary.unit
         )
 
-    def _proven_cuts(self) -> np.ndarray:
-        """Return the thresholds between which the head is proven to be constant."""
-        *between, head = self.head.steps
-        reasons = [*self.network.unproven, *why_wrappers_untrusted(self.estimator)]
-        if self.head.n_components > 1:
-            reasons.append(
-                f"it reads {self.head.n_components} numbers, and such a head is "
-                "certified only on one, which the encoder gives for two classes"
-            )
-        if not is_tree_model(head):
-            reasons.append(
-                "its decision on an interval of embeddings cannot be proven, as that "
-                "of trees can"
-            )
-        if between:
-            reasons.append(
-                f"{type(between[0]).__name__} after the encoder has no bound"
-            )
-        if reasons:
-            refuse_certificate(self.estimator, reasons[0], _REMEDY)
-        return thresholds(head)
+    @cached_property
+    def _cuts(self) -> np.ndarray:
+        """Points on both sides of each threshold, whichever float the trees use."""
+        cuts = thresholds(self.head.steps[-1])
+        points = [
+            np.nextafter(cuts.astype(dtype), towards, dtype=dtype)
+            for dtype in (np.float32, np.float64)
+            for towards in (-np.inf, cuts.astype(dtype), np.inf)
+        ]
+        return np.concatenate(points, dtype=np.float64).clip(-_LARGEST, _LARGEST)
 
-    def _intervals(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the rows that can move, and the least and most that each embeds to."""
-        task = self.task
-        ours = np.vstack([self.network(chunk.coordinates) for chunk in task.chunks()])
-        check_finite(ours, "embeddings")
-        theirs = task.call_on_clean(lambda X: to_dense(self._embed(X)))
-        rounding = max(
-            _MIN_ROUNDING, (np.abs(ours - theirs) / (1 + np.abs(ours))).max()
+    @cached_property
+    def _rounding(self) -> float:
+        """How far the estimator's embeddings are from ours, over 1 + their size."""
+        ours = network_outputs(self.task, self.network, "embeddings")
+        theirs = self.clean.call(lambda X: to_dense(self._embed(X)))
+        return np.max([_MIN_ROUNDING, *(abs(ours - theirs) / (1 + abs(ours))).ravel()])
+
+    def _intervals(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
+        """Return the least and the most that each row can embed to."""
+        relaxation = Relaxation(self._around(chunk), chunk.region)
+        rows = torch.arange(len(chunk.rows))
+        ones = torch.ones(len(rows), 1, dtype=torch.float64)
+        # A bound that overflowed on the way proves nothing.
+        ends = torch.stack(
+            [
+                side
+                * relaxation.lowest(rows, side * ones, tune=True).nan_to_num(*_NONE)
+                for side in (1, -1)
+            ]
         )
-        if not rounding <= TOLERANCE:
-            refuse_certificate(
-                self.estimator, "the embedding differs from its translation's", _REMEDY
-            )
-        rows, ends = [np.empty(0, np.int64)], [np.empty((0, 2))]
-        layers = self.network.first, *self.network.rest
-        width = max(len(layer.bias) for layer in layers if isinstance(layer, Affine))
-        with plain_autograd():
-            for chunk in task.chunks():
-                network, movable = (
-                    self._around(chunk),
-                    chunk.region.movable().nonzero().ravel(),
-                )
-                for batch in slices(len(movable), width, _UNITS_PER_BATCH):
-                    at = movable[batch]
-                    rows.append(chunk.rows[at.numpy()])
-                    ends.append(
-                        _range(
-                            Relaxation(network.take(at), chunk.region.take(at)), len(at)
-                        )
-                    )
-        low, high = np.vstack(ends).T
-        check_finite(np.vstack(ends), "bounds")
-        # Trees refuse what float32 cannot hold, and are constant long before that.
-        low, high = (
-            (end + side * _SAFETY_FACTOR * rounding * (1 + np.abs(end))).clip(
-                -1e38, 1e38
-            )
-            for end, side in ((low, -1), (high, 1))
-        )
-        return np.concatenate(rows), low, high
+        ends, sides = np.sort(ends.numpy(), axis=0), np.array([[-1], [1]])
+        ends += sides * _SAFETY_FACTOR * self._rounding * (1 + np.abs(ends))
+        low, high = ends.clip(-_LARGEST, _LARGEST)
+        return low, high
 
     def _decide(self, points: np.ndarray) -> np.ndarray:
         """Return the position of the class that is predicted at each embedding."""
-        if (threshold := Threshold.of(self.estimator)) is None:
+        if not self.rule.has_threshold:
             return self.head.classes(torch.tensor(points[:, None])).numpy()
         X, head = self.head.container(points[:, None]), self.head.estimator
         scores = (
             head.predict_proba(X)[:, 1]
-            if threshold.on_probability
+            if self.rule.on_probability
             else head.decision_function(X)
         )
-        return threshold.predicts_second(scores).astype(np.int64)
+        return self.rule.predicts_second(scores).astype(np.int64)
 
 
 class _Head:
@@ -240,22 +232,3 @@ class _Head:
         if is_frame(self._sample):
             return kind(dict(zip(self._sample.columns, embedded.T, strict=True)))
         return kind(embedded) if sparse.issparse(self._sample) else embedded.copy()
-
-
-def _range(relaxation: Relaxation, n_rows: int) -> np.ndarray:
-    """Return the least and the most of a network's one output, (n_rows, 2)."""
-    rows, ones = torch.arange(n_rows), torch.ones(n_rows, 1, dtype=torch.float64)
-    low, high = (
-        side * relaxation.lowest(rows, side * ones, tune=True) for side in (1, -1)
-    )
-    return torch.stack([low.minimum(high), low.maximum(high)], dim=1).numpy()
-
-
-def _around_cuts(cuts: np.ndarray) -> np.ndarray:
-    """Return points on both sides of each cut, whichever float the trees compare in."""
-    points = [
-        np.nextafter(cuts.astype(dtype), towards, dtype=dtype)
-        for dtype in (np.float32, np.float64)
-        for towards in (-np.inf, cuts.astype(dtype), np.inf)
-    ]
-    return np.concatenate(points, dtype=np.float64).clip(-1e38, 1e38)

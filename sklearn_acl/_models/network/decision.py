@@ -16,12 +16,11 @@ from ..._translate import (
     ranks_by_probability,
     steps_of,
 )
-from ..._translate.threshold import Threshold, first_true
+from ..base import Model
 from ..task import AttackTask
 
 _MIN_ROUNDING = 1e-9
 _SAFETY_FACTOR = 10
-_WIDEST_THRESHOLD = 1e15
 # The logarithm of a smaller probability has lost too many digits to compare.
 _LEAST_PROBABILITY = 0.05
 _REMEDY = (
@@ -38,33 +37,38 @@ class Decision(NamedTuple):
     link: Link | None
 
 
-def read_decision(task: AttackTask, network: Network) -> Decision:
-    """Read the rule from the estimator's type, and check it on every clean row."""
-    estimator = task.estimator
+def read_decision(model: Model, network: Network) -> Decision:
+    """Express the model's rule in logits, and check it on every clean row."""
+    task, rule, link = model.task, model.rule, link_of(model.estimator)
     if network.unproven:
-        refuse_certificate(
-            estimator, network.unproven[0], "Attack it instead, or replace that step."
-        )
-    logits = np.vstack([network(chunk.coordinates) for chunk in task.chunks()])
-    check_finite(logits, "logits")
-    threshold, link = Threshold.of(estimator), link_of(estimator)
-    on_probability = threshold is not None and threshold.on_probability
+        remedy = "Attack it instead, or replace that step."
+        model.refuse_certificate(network.unproven[0], remedy)
+    logits = network_outputs(task, network, "logits")
+    on_probability = rule.has_threshold and rule.on_probability
     if on_probability and link is None:
-        refuse_certificate(
-            estimator, "its probabilities have no known formula", _REMEDY
-        )
+        model.refuse_certificate("its probabilities have no known formula", _REMEDY)
     size = 1 + np.abs(logits).max(axis=1, keepdims=True)
     rounding, dtype = _MIN_ROUNDING, np.dtype(np.float64)
     for error, dtype in _errors(task, logits, link, on_probability):
         rounding = np.max([rounding, (error / size).max(), np.finfo(dtype).eps])
     if not rounding <= TOLERANCE:
-        refuse_certificate(estimator, "its scores differ from its weights'", _REMEDY)
+        model.refuse_certificate("its scores differ from its weights'", _REMEDY)
+
+    def to_probability(margins: np.ndarray) -> np.ndarray:
+        """In the estimator's dtype, it saturates where the estimator's own does."""
+        assert link is not None
+        return probabilities(np.c_[0 * margins, margins].astype(dtype), link)[:, 1]
+
     offsets = np.zeros(logits.shape[1])
-    if threshold is not None:
-        offsets[1] = -threshold_logit(threshold, link, dtype)
-    decision = Decision(offsets, _SAFETY_FACTOR * rounding * size.ravel(), link)
-    _check_predictions(task, logits, decision)
-    return decision
+    offsets[1] = -rule.cutoff(to_probability) if rule.has_threshold else 0
+    slack = _SAFETY_FACTOR * rounding * size.ravel()
+    runner_up, best = np.sort(logits + offsets, axis=1)[:, -2:].T
+    ours = np.asarray(model.estimator.classes_)[(logits + offsets).argmax(axis=1)]
+    differs = ours != task.call_on_clean(model.estimator.predict)
+    if (differs & (best - runner_up > slack)).any():
+        reason = "it does not predict the class with the highest score"
+        model.refuse_certificate(reason, _REMEDY)
+    return Decision(offsets, slack, link)
 
 
 def refuse_certificate(estimator: BaseEstimator, reason: str, remedy: str) -> NoReturn:
@@ -72,13 +76,16 @@ def refuse_certificate(estimator: BaseEstimator, reason: str, remedy: str) -> No
     raise UnsupportedError(f"Cannot certify {head}: {reason}.", remedy)
 
 
-def check_finite(values: np.ndarray, name: str) -> None:
-    """Comparisons with NaN are false, so such a row would pass for unbroken."""
+def network_outputs(task: AttackTask, network: Network, name: str) -> np.ndarray:
+    """Run a network on the clean rows. A row of NaN would pass for unbroken."""
+    parts = map(task.adversary.coordinates, task.chunk_rows())
+    values = np.vstack([network(coordinates) for coordinates in parts])
     if (rows := np.flatnonzero(~np.isfinite(values).all(axis=1))).size:
         raise ValueError(
             f"The model's {name} are NaN or infinite on {len(rows)} rows, such as row "
             f"{rows[0]}. Look for infinities or huge values in those rows of X."
         )
+    return values
 
 
 def _errors(
@@ -97,27 +104,3 @@ def _errors(
             for p in (probabilities(logits, link), own)
         )
         yield np.abs(ours - theirs), own.dtype
-
-
-def threshold_logit(threshold: Threshold, link: Link | None, dtype: np.dtype) -> float:
-    """Find where the second class takes over, in a dtype whose sigmoid saturates."""
-
-    def predicts_second(logits: np.ndarray) -> np.ndarray:
-        scores = logits.astype(dtype)
-        if threshold.on_probability and link is not None:
-            scores = probabilities(np.column_stack([0 * scores, scores]), link)[:, 1]
-        return threshold.predicts_second(scores)
-
-    return first_true(predicts_second, _WIDEST_THRESHOLD, n_rounds=10)
-
-
-def _check_predictions(
-    task: AttackTask, logits: np.ndarray, decision: Decision
-) -> None:
-    estimator, scores = task.estimator, logits + decision.offsets
-    runner_up, best = np.sort(scores, axis=1)[:, -2:].T
-    ours = np.asarray(estimator.classes_)[scores.argmax(axis=1)]
-    is_clear = best - runner_up > decision.slack
-    if (is_clear & (ours != task.call_on_clean(estimator.predict))).any():
-        reason = "it does not predict the class with the highest score"
-        refuse_certificate(estimator, reason, _REMEDY)
