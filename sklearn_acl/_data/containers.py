@@ -37,6 +37,10 @@ def has_categories(X: TableLike) -> bool:
     return "category" in map(str, getattr(X, "dtypes", ()))
 
 
+def is_categorical(dtype: object) -> bool:
+    return str(dtype) == "category" or isinstance(dtype, nw.Categorical | nw.Enum)
+
+
 def as_container(X: TableLike) -> TableLike:
     """Return frames as they are, sparse matrices as CSR and the rest as an array."""
     if is_frame(X):
@@ -67,9 +71,7 @@ def column_values(X: TableLike, column: int) -> tuple[np.ndarray, bool]:
     if is_pandas(X):
         series = X.iloc[:, column]
         dtype, values = series.dtype, np.asarray(series)
-        is_declared = (
-            str(dtype) == "category" or dtype.type is str or dtype.kind in "mM"
-        )
+        is_declared = is_categorical(dtype) or dtype.type is str or dtype.kind in "mM"
         has_integers = not is_declared and dtype.kind in "iu"
     else:
         series = as_narwhals(X)[:, column]

@@ -1,6 +1,6 @@
 """The user's container as a matrix of floats, and back."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from copy import copy
 from functools import cached_property
 from typing import Any
@@ -16,6 +16,7 @@ from .containers import (
     as_narwhals,
     column_names,
     column_values,
+    is_categorical,
     is_frame,
     is_pandas,
     take_rows,
@@ -23,6 +24,7 @@ from .containers import (
     without_duplicates,
 )
 from .labels import is_missing, is_number
+from .text import number_as_text
 from .writing import (
     EXACT_INTEGERS,
     Edit,
@@ -31,6 +33,7 @@ from .writing import (
     pandas_column,
     round_towards,
     write_array,
+    write_sparse,
 )
 
 _ALL = slice(None)
@@ -48,6 +51,10 @@ class Table:
         For each column that is not numeric, the value that each code stands for.
     cells : ndarray or CSR matrix of shape (n_rows, n_columns)
         A numeric matrix is not copied, and keeps its dtype. Methods return float64.
+    flags : ndarray of bool, shape (n_columns,)
+        The columns of True and False.
+    markers : ndarray of shape (n_columns,)
+        The cell that a model reads as missing, such as -999, or NaN.
     """
 
     def __init__(self, X: TableLike) -> None:
@@ -58,6 +65,8 @@ class Table:
         self.n_rows, self.n_columns = X.shape
         self.names = column_names(X)
         self.levels: dict[int, list[Any]] = {}
+        self.markers = np.full(self.n_columns, np.nan)
+        self.flags = np.array([getattr(d, "kind", "") == "b" for d in self._dtypes])
         self.cells: Any
         if self.names is None and X.dtype != object:
             self.cells = X
@@ -105,6 +114,51 @@ class Table:
         """Name a column for a message."""
         return repr(self.names[column]) if self.names else str(column)
 
+    def check_numbers_as_text(self, columns: np.ndarray | None = None) -> None:
+        """Refuse numbers typed as text, in the columns of a mask or in all."""
+        found = [
+            f"column {self.describe(column)} (such as {example!r})"
+            for column, levels in self.levels.items()
+            if (columns is None or columns[column])
+            and not is_categorical(self._dtypes[column])
+            and (example := number_as_text(levels, self.n_rows)) is not None
+        ]
+        if found:
+            raise ValueError(
+                f"X holds numbers as text in {', '.join(found[:8])}, and text cannot "
+                "slide. Convert them to a numeric dtype: read_csv takes decimal=, "
+                'thousands= and na_values=, and signs such as "%" and "$" must go. If '
+                "they are codes, give the column a categorical dtype, or list it in "
+                "the threat's categories or immutable."
+            )
+
+    def mark_missing(self, markers: Mapping[int, Any]) -> None:
+        """Record the value that a model reads as missing, by column."""
+        for column, marker in markers.items():
+            is_absent = sparse.issparse(self.X) and marker == 0  # as most words are
+            fits = column in self.levels or _is_exact_number(marker)
+            if fits and not (is_missing(marker) or is_absent):
+                (self.markers[column],) = self.encode(column, [marker])
+
+    def missing(self, cells: np.ndarray) -> np.ndarray:
+        """Return where numeric cells, (n_rows, n_columns), are NaN or a marker."""
+        return np.isnan(cells) | (cells == self.markers)
+
+    def marker(self, column: int) -> Any:
+        """Return the value that a model reads as missing in a column, or NaN."""
+        cell = self.markers[column]
+        return cell if np.isnan(cell) else self.level(column, cell)
+
+    def is_empty(self, column: int, cell: float) -> bool:
+        return cell == self.markers[column] or is_missing(self.level(column, cell))
+
+    def empty_value(self, column: int) -> Any:
+        """Return what a blank leaves in a column: the kind of gap that it has."""
+        if column not in self.levels or not np.isnan(self.markers[column]):
+            return self.marker(column)
+        usual = np.nan if is_pandas(self.X) or not is_frame(self.X) else None
+        return next(filter(is_missing, self.levels[column]), usual)
+
     def encode(self, column: int, levels: list[Any]) -> np.ndarray:
         """Return the cells that stand for some levels, adding those that are new.
 
@@ -151,11 +205,11 @@ class Table:
         before = self.rows(rows)
         with np.errstate(invalid="ignore"):
             moves = cells - before if moves is None else moves
-        moved = (moves != 0) & np.isfinite(before)
+        moved = (moves != 0) & np.isfinite(before) | np.isnan(before) & ~np.isnan(cells)
         edit = Edit(cells, moves, moved, np.broadcast_to(integral, cells.shape))
         X = take_rows(self.X, rows)
         if sparse.issparse(X):
-            return type(X)(write_array(X.toarray(), edit))
+            return write_sparse(X, edit)
         if not is_frame(X) and X.dtype != object and not self.levels:
             return write_array(X, edit)
         columns = np.flatnonzero(moved.any(axis=0)).tolist()
@@ -185,7 +239,8 @@ class Table:
         if is_pandas(self.X):
             return list(self.X.dtypes)
         dtypes = as_narwhals(self.X).schema.dtypes()
-        return [np.dtype(np.float32) if d == nw.Float32 else d for d in dtypes]
+        exact = {nw.Float32: np.dtype(np.float32), nw.Boolean: np.dtype(bool)}
+        return [exact.get(type(dtype), dtype) for dtype in dtypes]
 
     @cached_property
     def _narrow_floats(self) -> dict[int, np.dtype]:
@@ -209,23 +264,24 @@ class Table:
         for rows in batches(cells) if plain else ():
             cells[rows, plain] = self.X.iloc[rows, plain].to_numpy(np.float64)
         for column in sorted(set(columns) - set(plain)):
-            values, is_categorical = column_values(self.X, column)
-            cells[:, column] = self._read(column, values, is_categorical)
+            cells[:, column] = self._read(column, *column_values(self.X, column))
         return cells
 
-    def _read(
-        self, column: int, values: np.ndarray, is_categorical: bool
-    ) -> np.ndarray:
+    def _read(self, column: int, values: np.ndarray, as_levels: bool) -> np.ndarray:
         """Return a column's cells, (n_rows,), and record its levels if it has any."""
-        if values.dtype.kind in "biuf" and not is_categorical:
+        if values.dtype.kind in "biuf" and not as_levels:
             return values
-        # `tolist` would turn the finest dates into integers.
-        items = list(values) if values.dtype.kind in "mM" else values.tolist()
+        if values.dtype.kind in "mM":  # `tolist` would turn the finest into integers
+            dates, cells = np.unique(values, return_inverse=True)
+            self.levels[column] = list(dates)
+            return cells
+        items = values.tolist()
         keys = list(map(_key, items))
         levels = dict(zip(keys, items, strict=True))
-        if not is_categorical and all(
-            is_number(level) or is_missing(level) for level in levels.values()
-        ):
+        given = [level for level in levels.values() if not is_missing(level)]
+        if not as_levels and all(map(is_number, given)):
+            are_flags = {type(level) for level in given} in ({bool}, {np.bool_})
+            self.flags[column] |= are_flags
             return np.array([np.nan if is_missing(v) else v for v in items], np.float64)
         self.levels[column] = list(levels.values())
         codes = {key: code for code, key in enumerate(levels)}
@@ -290,11 +346,12 @@ def _key(value: object) -> Hashable:
 
 
 def _is_exact_number(value: Any) -> bool:
-    return is_number(value) and (
-        isinstance(value, float) or abs(value) < EXACT_INTEGERS
+    return isinstance(value, float) or (
+        is_number(value) and abs(value) < EXACT_INTEGERS
     )
 
 
 def _as_datetime(value: Any, dtype: np.dtype) -> np.datetime64:
     """Read a date, a Timestamp or a string such as "2024-01-31"."""
-    return np.datetime64(getattr(value, "asm8", value)).astype(dtype)
+    value = None if is_missing(value) else getattr(value, "asm8", value)
+    return np.array([value], dtype)[0]

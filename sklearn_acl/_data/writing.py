@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from scipy import sparse
+
+from .._typing import Matrix
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,16 +35,17 @@ def write_array(values: np.ndarray, edit: Edit) -> np.ndarray:
             values.dtype, copy=False
         )
     old, new, moves = values[moved], edit.cells[moved], edit.moves[moved]
-    huge = np.flatnonzero(abs(new) >= EXACT_INTEGERS)
-    exact = [int(old[i]) + int(moves[i]) for i in huge if np.isfinite(new[i])]
-    if is_whole(edit):
+    slid = np.isfinite(moves)  # rather than filled or blanked
+    huge = np.flatnonzero((abs(new) >= EXACT_INTEGERS) & slid)
+    exact = [int(old[i]) + int(moves[i]) for i in huge]
+    if is_whole(edit) and slid.all():
         new = new.clip(-EXACT_INTEGERS, EXACT_INTEGERS).astype(np.int64)
         if exact:
             new = new.astype(object)
             new[huge] = exact
         dtype = _integer_dtype(new, values.dtype)
     else:
-        for i, target in zip(huge, exact, strict=False):
+        for i, target in zip(huge, exact, strict=True):
             new[i] = target  # which rounds, perhaps out of the budget
             if abs(int(new[i]) - int(old[i])) > abs(moves[i]):
                 new[i] = np.nextafter(new[i], -moves[i] * np.inf)
@@ -51,11 +55,20 @@ def write_array(values: np.ndarray, edit: Edit) -> np.ndarray:
     return values
 
 
+def write_sparse(X: Matrix, edit: Edit) -> Matrix:
+    """Keep the stored zeros of a CSR matrix: XGBoost tells them from absent cells."""
+    values = write_array(X.toarray(), edit)
+    is_stored = values != 0
+    at = np.arange(X.shape[0]).repeat(np.diff(X.indptr)), X.indices
+    is_stored[at] |= ~edit.moved[at]
+    pattern = sparse.csr_array(is_stored)
+    return type(X)((values[is_stored], pattern.indices, pattern.indptr), X.shape)
+
+
 def is_whole(edit: Edit) -> bool:
-    """Whether every moved cell is an integer, in a column that should hold them."""
-    return (
-        bool(edit.integral[edit.moved].all()) and not (edit.cells[edit.moved] % 1).any()
-    )
+    """Whether no moved cell is a fraction, in a column that should hold integers."""
+    has_fractions = (edit.cells[edit.moved] % 1 > 0).any()
+    return bool(edit.integral[edit.moved].all() and not has_fractions)
 
 
 def round_towards(new: np.ndarray, old: np.ndarray) -> np.ndarray:
@@ -112,7 +125,9 @@ def pandas_column(
 
 def narwhals_column(original: nw.Series, values: np.ndarray, whole: bool) -> nw.Series:
     """Do the same for a column of polars or pyarrow."""
-    missing, dtype = original.is_null().to_numpy(), original.dtype
+    missing, dtype = (values != values) | np.equal(values, None), original.dtype  # type: ignore[call-overload]
+    if dtype.is_float():  # in which NaN and null differ
+        missing &= ~original.is_nan().fill_null(False).to_numpy()
     items = values[~missing]
     if dtype.is_integer() or dtype == nw.Boolean:
         own = original.head(0).to_numpy().dtype

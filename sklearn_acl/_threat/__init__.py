@@ -4,6 +4,7 @@ from .adversary import Adversary, whole_steps
 from .categories import Plan
 from .model import ThreatModel, check_threat
 from .relations import Relations
+from .training import training_adversary
 
 __all__ = [
     "Adversary",
@@ -11,5 +12,6 @@ __all__ = [
     "Relations",
     "ThreatModel",
     "check_threat",
+    "training_adversary",
     "whole_steps",
 ]

@@ -1,12 +1,13 @@
 """A threat and its size, resolved against the columns of one table."""
 
 import warnings
+from collections.abc import Mapping
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from .._data.containers import extremes
 from .._data.table import Table
 from .._data.writing import EXACT_INTEGERS
 from .._typing import TableLike
@@ -15,10 +16,10 @@ from .categories import Categories
 from .columns import describe, find_columns, per_column, reject
 from .expressions import quote
 from .formulas import Formula, resolve_formulas
-from .mistakes import warn_if_bounds_are_pairs, warn_if_numbers_are_levels
+from .mistakes import check_bounds_are_ends
 from .model import COLUMN_FIELDS, ThreatModel, check_threat
 from .relations import Constraint, Relations, resolve_constraints
-from .scales import Scales
+from .scales import Scales, given_amounts
 
 _TOLERANCE = 1e-9
 
@@ -36,8 +37,8 @@ class Adversary:
     threat : ThreatModel or None
     table : Table
     epsilon : float
-    default_scale : float or ndarray, default=1.0
-        Stands in for a threat that has no `scale`.
+    measured_scale : ndarray of shape (n_columns,), default=None
+        Stands in for the threat's `scale`.
 
     Attributes
     ----------
@@ -64,7 +65,7 @@ class Adversary:
         threat: ThreatModel | None,
         table: Table,
         epsilon: float,
-        default_scale: float | np.ndarray = 1.0,
+        measured_scale: np.ndarray | None = None,
     ) -> None:
         check_number(epsilon, "epsilon")
         self.threat = threat = check_threat(threat)
@@ -72,37 +73,49 @@ class Adversary:
         immutable, integer, rises, falls = (
             find_columns(table, getattr(threat, name), name) for name in COLUMN_FIELDS
         )
-        self.categories = Categories(threat, table, immutable, epsilon)
-        formulas = resolve_formulas(threat, table, immutable)
+        self.categories = categories = Categories(threat, table, epsilon)
+        formulas = resolve_formulas(threat, table)
         derived = np.isin(np.arange(table.n_columns), [f.column for f in formulas])
         reject(
             table,
-            derived & self.categories.columns,
-            "The threat lists {} in derived, and in categories or one_hot. Keep one.",
+            derived & (categories.columns | immutable),
+            "The threat's derived says that {} follows its formula, and immutable, "
+            "categories or one_hot that it does not. Keep one: a derived column never "
+            "moves by itself.",
         )
-        is_level = np.isin(np.arange(table.n_columns), list(table.levels))
-        slides = ~(immutable | is_level | derived | self.categories.columns)
-        self._scales = Scales(threat, table, slides, immutable, default_scale)
-        self.budget = epsilon * self._scales.mean(table)
-        self.integer = integer & slides
-        self.bounds = self._lower, self._upper = self._bounds(slides | derived)
         self._rises, self._falls = rises & ~immutable, falls & ~immutable
-        self._check_directions(slides | derived)
-        self._check_integers(integer & is_level & ~immutable)
+        slides = self._sliding_columns(immutable, derived, integer)
+        self._scales = Scales(threat, table, slides, measured_scale)
+        self.budget = epsilon * self._scales.mean()
+        self.integer = integer & slides
+        reject(
+            table,
+            table.fractional(self.integer),
+            "The threat's integer lists {}, where X holds fractions. Round them, or "
+            "apply the threat before any scaler.",
+        )
+        self.bounds = self._lower, self._upper = self._bounds(slides | derived)
         self._has_bounds = np.isfinite(self.bounds).any()
-        self.unit = np.ones(self.categories.n_coordinates)
+        self.unit = np.ones(categories.n_coordinates)
         self.unit[: table.n_columns] = np.where(self.budget > 0, self.budget, 1)
 
-        editable = (self.budget > 0) | self.categories.in_one_hot
-        editable[list(self.categories.appended)] = True
+        editable = (self.budget > 0) | categories.in_one_hot
+        editable[[*categories.appended, *categories.gaps]] = True
         constraints = resolve_constraints(threat, table) + self._limits_of(derived)
-        self.relations = Relations(formulas, constraints, editable)
+        self.relations = Relations(formulas, constraints, editable, table.markers)
         self.can_change = editable | self.relations.derived
         self._whole = self._whole_columns(formulas, integer)
-        warn_if_bounds_are_pairs(threat, table)
-        if epsilon:
-            unlisted = is_level & ~(immutable | self.categories.columns)
-            warn_if_numbers_are_levels(threat, table, unlisted, self.moves_anything)
+        self._check_gaps()
+
+    @property
+    def pinned(self) -> ThreatModel:
+        """The threat with "std" replaced by its amounts, for use on other rows."""
+        if self.threat.scale != "std":
+            return self.threat
+        names, amounts = self.table.names or (), self._scales.fixed.tolist()
+        if len(set(names)) == len(amounts):
+            amounts = dict(zip(names, amounts, strict=True))
+        return replace(self.threat, scale=amounts)
 
     @cached_property
     def moves_anything(self) -> bool:
@@ -153,7 +166,7 @@ class Adversary:
         budgets = self.budgets(cells, share)
         low = np.where(self._rises, 0, -budgets)
         high = np.where(self._falls, 0, budgets)
-        fixed = ~np.isfinite(cells)
+        fixed = ~np.isfinite(cells) | (cells == self.table.markers)
         if self._has_bounds:
             finite = np.where(fixed, 0, cells)
             low = np.maximum(low, np.minimum(self._lower - finite, 0))
@@ -186,7 +199,7 @@ class Adversary:
                 cells = self._derive(before, self.table.as_stored(before, cells))
                 cells = self._keep_constraints(before, cells)
             is_huge = (abs(before) >= EXACT_INTEGERS) & (self.budget > 0)
-            moves = np.where(is_huge, slides, cells - before)
+            moves = np.where(is_huge & (slides != 0), slides, cells - before)
         return self.table.rebuild(rows, cells, self._whole, moves)
 
     def sizes(self, rows: np.ndarray, delta: np.ndarray) -> np.ndarray:
@@ -218,8 +231,8 @@ class Adversary:
         legal &= fits.all(axis=1)
         legal &= self.categories.is_legal(self.categories.expand(before), delta)
         edited = self.categories.switch(before + self._slides(delta), delta)
-        after = self._derive(before, edited)
-        legal &= (np.isfinite(after) == np.isfinite(before)).all(axis=1)
+        after, derived = self._derive(before, edited), self.relations.derived
+        legal &= (np.isfinite(after) == np.isfinite(before))[:, derived].all(axis=1)
         noise = _TOLERANCE * self.relations.magnitude(moves)
         noise += 1e-14 * self.relations.magnitude(before)
         return legal & (self.relations.excess(before, after) <= noise).all(axis=1)
@@ -235,19 +248,28 @@ class Adversary:
         return np.array([name in listed for name in known])
 
     def check_within_bounds(self) -> None:
-        (lower, upper), (least, greatest) = self.bounds, extremes(self.table.cells)
-        # A scaler's output can miss its own range by a float32 rounding error.
-        below = least < lower - 1e-6 * (np.abs(lower) + self.budget)
-        above = greatest > upper + 1e-6 * (np.abs(upper) + self.budget)
-        reject(
-            self.table,
-            below | above,
-            "X breaks the threat's bounds in {}. Bounds are in the units of the X "
-            "given to this call: widen them, or clip X.",
-        )
+        from .training import _check_within_bounds
+
+        _check_within_bounds(self)
+
+    def warn_if_steps_round_to_zero(self) -> None:
+        stuck = self.integer & (self.budget > 0) & (whole_steps(self.budget) < 1)
+        if (stuck := stuck & (self._scales.shares == 0)).any():
+            warnings.warn(
+                f"The budget of integer {describe(self.table, stuck)} rounds to zero, "
+                "so nothing moves there. Raise epsilon or scale, or use immutable.",
+                stacklevel=2,
+            )
 
     def warn_if_too_coarse(self) -> None:
         """Attacked rows keep their dtype, in which a small move can round to none."""
+        self.warn_if_steps_round_to_zero()
+        if self.epsilon and self._unlisted.any() and not self.moves_anything:
+            warnings.warn(
+                f"Nothing moves in X. List {describe(self.table, self._unlisted)} in "
+                "the threat's categories or immutable: text and flags cannot slide.",
+                stacklevel=2,
+            )
         rows = self.table.sample(32)
         before = self.table.rows(rows)
         moved = self.table.rebuild(
@@ -301,6 +323,7 @@ class Adversary:
     ) -> np.ndarray:
         """Return the columns that keep an integer dtype, as long as they fit in it."""
         whole = self.integer | self.categories.columns
+        whole |= self.categories.has_gaps & (self.budget == 0)
         for formula in formulas:
             inputs = {
                 name: (whole[j] or not self.can_change[j])
@@ -318,6 +341,7 @@ class Adversary:
         return whole
 
     def _bounds(self, slides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        check_bounds_are_ends(self.threat, self.table)
         low, high = self.threat.bounds or (None, None)
         lower = np.where(
             slides, per_column(self.table, low, "bounds", -np.inf), -np.inf
@@ -330,34 +354,83 @@ class Adversary:
         )
         return lower, upper
 
-    def _check_directions(self, slides: np.ndarray) -> None:
-        rises, falls = self._rises, self._falls
+    def _sliding_columns(
+        self, immutable: np.ndarray, derived: np.ndarray, integer: np.ndarray
+    ) -> np.ndarray:
+        """Return their mask, refusing fields that ask any other column to slide."""
+        threat, table, listed = self.threat, self.table, self.categories.listed
+        by_dtype = table.flags | np.isin(range(table.n_columns), list(table.levels))
+        asked = {
+            "scale": given_amounts(table, threat.scale, "scale"),
+            "relative": given_amounts(table, threat.relative, "relative"),
+            "integer": integer,
+            "increase_only": self._rises,
+            "decrease_only": self._falls,
+        }
+        stays = immutable | self._others(np.any(list(asked.values()), axis=0))
+        self._unlisted = by_dtype & ~(stays | listed)
+        table.check_numbers_as_text(self._unlisted)
+        for field, columns in asked.items():
+            reject(
+                table,
+                columns & self._unlisted,
+                f"The threat's {field} names {{}}, but text, dates, categories and "
+                "flags cannot slide. Give X a numeric dtype there, or list the column "
+                "in categories, one_hot or immutable.",
+            )
         reject(
-            self.table,
-            rises & falls,
+            table,
+            asked["relative"]
+            & (listed | derived)
+            & isinstance(threat.relative, Mapping),
+            "The threat's relative names {}, but only numbers that move by "
+            "themselves have a scale. Leave categories and derived columns out.",
+        )
+        reject(
+            table,
+            self._rises & self._falls,
             "The threat lists {} in both increase_only and decrease_only. Keep one, or "
             "use immutable.",
         )
-        for field, columns in (("increase_only", rises), ("decrease_only", falls)):
-            reject(
-                self.table,
-                columns & ~slides,
-                f"The threat's {field} lists categorical {{}}, but categories have no "
-                "order. List the values to switch to in categories instead.",
-            )
-
-    def _check_integers(self, not_numeric: np.ndarray) -> None:
-        reject(self.table, not_numeric, "The threat's integer lists non-numeric {}.")
         reject(
-            self.table,
-            self.table.fractional(self.integer),
-            "The threat's integer lists {}, where X holds fractions. Round them, or "
-            "apply the threat before any scaler.",
+            table,
+            (self._rises | self._falls) & listed,
+            "The threat's increase_only or decrease_only lists categorical {}, but "
+            "categories have no order. List the values to switch to in categories.",
         )
-        stuck = self.integer & (self.budget > 0) & (whole_steps(self.budget) < 1)
-        if (stuck := stuck & (self._scales.shares == 0)).any():
-            warnings.warn(
-                f"The budget of integer {describe(self.table, stuck)} rounds to zero, "
-                "so nothing moves there. Raise epsilon or scale, or use immutable.",
-                stacklevel=2,
+        return ~(stays | by_dtype | derived | listed)
+
+    def _others(self, named: np.ndarray) -> np.ndarray:
+        """Return the mask of the columns that `others` keeps from sliding."""
+        threat = self.threat
+        if threat.others is None:
+            return np.zeros_like(named)
+        for end in threat.bounds or ():
+            if isinstance(end, Mapping):
+                named |= find_columns(self.table, tuple(end), "bounds")
+        is_for_all = np.isscalar(threat.scale) or np.isscalar(threat.relative)
+        if is_for_all and not named.any() and threat.scale != 0:
+            raise ValueError(
+                "The threat's scale or relative is for every column, and "
+                'others="immutable" keeps every column still. Name those that slide, '
+                "as in scale={column: amount}."
             )
+        return ~named
+
+    def _check_gaps(self) -> None:
+        table, (lows, highs) = self.table, self.threat.bounds or (None, None)
+        reject(
+            table,
+            self.categories.has_gaps
+            & np.isin(range(table.n_columns), self.relations.columns),
+            "The threat fills or blanks {}, which derived or constraints involve, and "
+            "a missing cell has no value there. Leave out one of the two.",
+        )
+        lower = per_column(table, lows, "bounds", -np.inf)
+        upper = per_column(table, highs, "bounds", np.inf)
+        for column, gap in self.categories.gaps.items():
+            if gap.low < lower[column] or gap.high > upper[column]:
+                raise ValueError(
+                    f"The threat's fill for column {table.describe(column)} leaves its "
+                    "bounds. Narrow the one, or widen the other."
+                )

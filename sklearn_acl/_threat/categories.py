@@ -1,7 +1,6 @@
 """The categorical variables of a threat, as groups of one-hot coordinates."""
 
-import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from itertools import chain, combinations
 from math import comb
 from typing import NamedTuple
@@ -10,8 +9,9 @@ import numpy as np
 
 from .._data.labels import is_missing, is_number
 from .._data.table import Table
-from .columns import describe, find_column, find_columns, per_column, reject
-from .mistakes import warn_if_levels_are_misspelt
+from .columns import find_column, find_columns, per_column, reject
+from .gaps import Gap, fill_levels
+from .mistakes import check_spelling
 from .model import ThreatModel
 
 _MAX_PLANS = 64
@@ -23,6 +23,7 @@ class Plan(NamedTuple):
     groups: np.ndarray  # (n_groups,): the variables that may switch
     limit: int  # how many of them
     paid: list[int]  # the variables whose costs add up to the plan's least cost
+    closed: list[int]  # the columns that may be blanked, in place of sliding
 
 
 class _Group(NamedTuple):
@@ -35,21 +36,26 @@ class _Group(NamedTuple):
 
 
 class Categories:
-    """The `categories` and `one_hot` fields, resolved against a table.
+    """The fields that list switches, resolved against a table.
 
     A row's *coordinates* are its cells, followed by one 0/1 coordinate for each level
     of each column in `categories`. The columns of a `one_hot` group are such
-    coordinates already.
+    coordinates already, and only its level of all zeros is appended. So are the
+    three coordinates of each `Gap`.
 
     Attributes
     ----------
     columns : ndarray of bool, shape (n_columns,)
-        The columns that belong to a variable, whether or not it can switch.
+        The columns that hold levels of a variable, whether or not it can switch.
+    listed, has_gaps : ndarray of bool, shape (n_columns,)
+        Those in `categories` or `one_hot`, and the columns to fill or blank.
     in_one_hot : ndarray of bool, shape (n_columns,)
         The columns that can change as part of a `one_hot` group.
     appended : dict of int to (ndarray, ndarray)
         For each column in `categories` that can switch: the cell that stands for
         each of its levels, and that level's coordinate.
+    gaps : dict of int to Gap
+        For each numeric column, not of levels, that can be filled or blanked.
     coordinates, can_enter : ndarray of shape (n_groups, n_levels)
         Each variable's coordinates, padded to one length, and those open to a switch.
     costs : ndarray of shape (n_groups,)
@@ -61,34 +67,41 @@ class Categories:
         Whether the best switches of the best plan are the best of all.
     """
 
-    def __init__(
-        self, threat: ThreatModel, table: Table, immutable: np.ndarray, epsilon: float
-    ) -> None:
-        self.columns = np.zeros(table.n_columns, dtype=bool)
-        self.in_one_hot = self.columns.copy()
+    def __init__(self, threat: ThreatModel, table: Table, epsilon: float) -> None:
+        self.columns, self.listed, self.in_one_hot = np.zeros(
+            (3, table.n_columns), bool
+        )
         self.appended: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self.gaps: dict[int, Gap] = {}
         self.n_coordinates = table.n_columns
-        self.limit = threat.max_category_changes if epsilon else 0
+        most = threat.max_category_changes
+        self.limit = (table.n_columns if most is None else most) if epsilon else 0
         self._epsilon = epsilon
         self._groups: list[_Group] = []
-        self._targets: dict[int, np.ndarray] = {}
-        for key, levels in (threat.categories or {}).items():
-            self._add_column(table, key, levels, immutable)
+        self._dropped: list[np.ndarray] = []  # blocks that end in a level of all zeros
+        immutable = find_columns(table, threat.immutable, "immutable")
+        self._add_columns(threat, table, immutable)
         for keys in threat.one_hot or ():
             self._add_one_hot(table, keys, immutable)
+        self.limit = min(self.limit, len(self._groups))
         self._pad_groups()
         self.costs = self._costs(threat, table)
         self.plans, self.plans_are_exact = self._plan(threat.norm)
 
     def expand(self, cells: np.ndarray) -> np.ndarray:
         """Return the coordinates of rows of cells."""
-        if not self.appended:
+        if self.n_coordinates == cells.shape[1]:
             return cells
         coordinates = np.zeros((len(cells), self.n_coordinates))
         coordinates[:, : cells.shape[1]], rows = cells, np.arange(len(cells))
         for column, (levels, block) in self.appended.items():
             # The levels are sorted, with any NaN last, which is where a NaN is sought.
             coordinates[rows, block[levels.searchsorted(cells[:, column])]] = 1
+        for block in self._dropped:
+            coordinates[:, block[-1]] = cells[:, block[:-1]].sum(axis=1) == 0
+        for column, gap in self.gaps.items():
+            coordinates[:, gap.missing] = is_empty = gap.is_empty(cells[:, column])
+            coordinates[:, gap.present] = np.isfinite(cells[:, column]) & ~is_empty
         return coordinates
 
     def switch(self, cells: np.ndarray, delta: np.ndarray) -> np.ndarray:
@@ -99,7 +112,20 @@ class Categories:
             entered = delta[:, block[0] : block[-1] + 1]
             rows = np.flatnonzero(entered.max(axis=1) > 0)
             cells[rows, column] = levels[entered.argmax(axis=1)[rows]]
+        for column, gap in self.gaps.items():
+            cells[:, column] = gap.apply(cells[:, column], delta)
         return cells
+
+    def encode_gaps(
+        self, delta: np.ndarray, cells: np.ndarray, new: np.ndarray
+    ) -> None:
+        """Write into `delta` the fills and blanks that lead from `cells` to `new`."""
+        for column, gap in self.gaps.items():
+            step = 1.0 * gap.is_empty(new[:, column]) - gap.is_empty(cells[:, column])
+            jump = np.nan_to_num(new[:, column]) - np.nan_to_num(cells[:, column])
+            delta[:, gap.missing], delta[:, gap.present] = step, -step
+            delta[:, gap.jump] = np.where(step, jump, 0)
+            delta[step != 0, column] = 0
 
     def is_legal(self, coordinates: np.ndarray, delta: np.ndarray) -> np.ndarray:
         """Return where a perturbation makes none but allowed switches, at any cost."""
@@ -114,6 +140,8 @@ class Categories:
             is_switch = (moves == expected).all(axis=1) & can_enter[level]
             legal &= ~switched | (is_switch & can_switch[:, index])
             count += switched
+        for column, gap in self.gaps.items():
+            legal &= gap.is_legal(coordinates[:, column], delta[:, column], delta)
         return legal & (count <= self.limit)
 
     @property
@@ -150,11 +178,13 @@ class Categories:
         """Return what the switches of a perturbation cost, (n_rows, n_columns)."""
         paid = np.zeros((len(delta), len(self.columns)))
         for group, cost in zip(self._groups, self.costs, strict=True):
-            entered = delta[:, group.block] > 0
-            is_appended = group.block[0] >= len(self.columns)
-            paid[:, group.columns] = cost * (
-                entered.any(axis=1, keepdims=True) if is_appended else entered
-            )
+            moves = delta[:, group.block]
+            if group.block[0] >= len(self.columns):
+                pays = moves.any(axis=1, keepdims=True)
+            else:  # the column entered or, if that level has none, the one left
+                moves = delta[:, group.block[: group.columns.sum()]]
+                pays = moves * (moves.sum(axis=1, keepdims=True) + 0.5) > 0
+            paid[:, group.columns] = cost * pays
         return paid
 
     def widen(
@@ -165,61 +195,99 @@ class Categories:
             return low, high
         least = np.where(self.in_one_hot, 0, cells)
         most = np.where(self.in_one_hot, 1, cells)
-        for column, targets in self._targets.items():
+        for column, (levels, block) in self.appended.items():
+            targets = levels[np.isin(block, self.coordinates[self.can_enter])]
             least[:, column] = targets.min(initial=np.inf)
             most[:, column] = targets.max(initial=-np.inf)
         with np.errstate(invalid="ignore"):
             return np.fmin(low, least - cells), np.fmax(high, most - cells)
 
-    def _claim(self, table: Table, columns: np.ndarray, field: str) -> None:
+    def _append(self, count: int) -> np.ndarray:
+        self.n_coordinates += count
+        return np.arange(self.n_coordinates - count, self.n_coordinates)
+
+    def _add_columns(
+        self, threat: ThreatModel, table: Table, immutable: np.ndarray
+    ) -> None:
+        levels = _by_column(table, threat.categories, "categories")
+        fills = _by_column(table, threat.fill, "fill")
+        blank = find_columns(table, threat.blank, "blank")
+        for column, given in list(levels.items()):
+            marker = table.marker(column)
+            kept = tuple(v for v in given if not (is_missing(v) or v == marker))
+            blank[column] |= len(kept) < len(given)
+            levels[column] = kept
+            if given and not kept:
+                del levels[column]
+        positions = np.arange(table.n_columns)
+        self.listed[list(levels)] = True
+        self.has_gaps = blank | np.isin(positions, list(fills))
         reject(
             table,
-            columns & self.columns,
-            f"The threat's {field} lists {{}}, which categories or one_hot lists "
-            "already. A column belongs to one variable.",
+            immutable & (self.listed | self.has_gaps),
+            "The threat's immutable says that {} stays, and categories, fill or blank "
+            "that it switches. Take it out of one; a scale of 0 stops sliding alone.",
         )
-        self.columns |= columns
+        integer = find_columns(table, threat.integer, "integer")
+        for column in dict.fromkeys([*levels, *positions[self.has_gaps].tolist()]):
+            fill, can_blank = fills.get(column), bool(blank[column])
+            if column in levels or column in table.levels or table.flags[column]:
+                self._add_levels(table, column, levels.get(column), fill, can_blank)
+                continue
+            gap = Gap.read(table, column, fill, can_blank, bool(integer[column]))
+            if self.limit:
+                block = self._append(3)
+                self.gaps[column] = gap.at(len(self._groups), block)
+                ways = np.array([fill is not None, can_blank])
+                self._groups.append(
+                    _Group(positions == column, block[:2], ways, ways[::-1])
+                )
 
-    def _add_column(
-        self, table: Table, key: Hashable, targets: tuple, immutable: np.ndarray
+    def _add_levels(
+        self,
+        table: Table,
+        column: int,
+        targets: tuple | None,
+        fill: tuple | None,
+        can_blank: bool,
     ) -> None:
-        column = find_column(table, key, "categories")
-        mask = np.arange(table.n_columns) == column
-        self._claim(table, mask, "categories")
-        targets = tuple(target for target in targets if not is_missing(target))
+        self.columns[column] = True
+        can_leave_value = targets is not None or can_blank
+        if fill is not None:
+            targets = fill_levels(table, column, fill, targets, can_blank)
         holds_numbers = (
             column not in table.levels and np.isfinite(table.column(column)).any()
         )
-        if holds_numbers and not all(map(is_number, targets)):
+        if holds_numbers and not all(map(is_number, targets or ())):
             raise ValueError(
                 f"The threat's categories gives {targets!r} for column "
                 f"{table.describe(column)}, which holds numbers. List numbers."
             )
         if not self.limit:
             return
-        if immutable[column]:
-            warnings.warn(
-                f"Column {table.describe(column)} is in both categories and immutable, "
-                "so it cannot switch. Take it out of one of them.",
-                stacklevel=2,
-            )
-            return
-        allowed, present = (
-            table.encode(column, list(targets)),
-            np.unique(table.column(column)),
-        )
-        warn_if_levels_are_misspelt(table, column, allowed, present)
-        levels = np.union1d(present, allowed)
-        block = self.n_coordinates + np.arange(len(levels))
-        self.n_coordinates += len(levels)
+        allowed = table.encode(column, list(targets or ()))
+        present = np.unique(table.column(column))
+        check_spelling(table, column, allowed, present)
+        empty = table.encode(column, [table.empty_value(column)] * can_blank)
+        levels = np.union1d(present, [*allowed, *empty])
+        is_empty = np.array([table.is_empty(column, cell) for cell in levels])
+        can_enter = np.isin(levels, allowed)
+        can_enter[levels.searchsorted(empty)] = True
+        can_leave = np.where(is_empty, fill is not None, can_leave_value)
+        block, mask = self._append(len(levels)), np.arange(table.n_columns) == column
         self.appended[column] = levels, block
-        missing = np.array([is_missing(table.level(column, cell)) for cell in levels])
-        self._groups.append(_Group(mask, block, np.isin(levels, allowed), ~missing))
-        self._targets[column] = allowed
+        self._groups.append(_Group(mask, block, can_enter, can_leave))
 
     def _add_one_hot(self, table: Table, keys: tuple, immutable: np.ndarray) -> None:
         mask = find_columns(table, keys, "one_hot")
-        self._claim(table, mask, "one_hot")
+        reject(
+            table,
+            mask & (self.listed | self.has_gaps),
+            "The threat's one_hot lists {}, which another group, categories, fill or "
+            "blank lists already. A column belongs to one variable.",
+        )
+        self.columns |= mask
+        self.listed |= mask
         block = np.flatnonzero(mask)
         if any(column in table.levels for column in block) or not all(
             map(_is_one_hot, table.batches(block))
@@ -231,15 +299,14 @@ class Categories:
                 "1 per row. Check the group, and do not scale it before the attack.",
             )
         if self.limit and len(block):
-            if any((cells.sum(axis=1) == 0).any() for cells in table.batches(block)):
-                warnings.warn(
-                    "Some rows are all 0 in the one_hot group of "
-                    f"{describe(table, mask)}, and no switch leaves or enters that "
-                    "state. If it is a level, as with drop_first, give it a column.",
-                    stacklevel=2,
-                )
             self.in_one_hot |= mask & ~immutable
             is_open = ~immutable[block]
+            if any((cells.sum(axis=1) == 0).any() for cells in table.batches(block)):
+                block, is_open = (
+                    np.append(block, self._append(1)),
+                    np.append(is_open, True),
+                )
+                self._dropped.append(block)
             self._groups.append(_Group(mask, block, is_open, is_open))
 
     def _pad_groups(self) -> None:
@@ -252,16 +319,17 @@ class Categories:
 
     def _costs(self, threat: ThreatModel, table: Table) -> np.ndarray:
         costs = per_column(table, threat.category_cost, "category_cost", np.nan)
+        switches = self.columns | self.has_gaps
         if isinstance(threat.category_cost, Mapping):
             named = find_columns(table, tuple(threat.category_cost), "category_cost")
             reject(
                 table,
-                named & ~self.columns,
+                named & ~switches,
                 "The threat's category_cost names {}, which cannot switch. List each "
-                "in categories or one_hot too.",
+                "in categories, one_hot, fill or blank too.",
             )
         else:
-            named = self.columns & (threat.category_cost is not None)
+            named = switches & (threat.category_cost is not None)
         reject(
             table,
             named & ~(np.isfinite(costs) & (costs >= 0)),
@@ -281,19 +349,31 @@ class Categories:
 
     def _plan(self, norm: float) -> tuple[tuple[Plan, ...], bool]:
         """Return the `plans`, and whether each has but one price."""
-        priced, every = np.flatnonzero(self.costs), np.ones(len(self.costs), dtype=bool)
-        if norm == np.inf or not len(priced):
+        # A blank hands the budget of its column's slide to the other columns.
+        blanks = {gap.group: j for j, gap in self.gaps.items() if gap.can_blank}
+        competing = sorted({*np.flatnonzero(self.costs).tolist(), *blanks})
+        if norm == np.inf or not competing:
             return (), True
-        counts = range(min(self.limit, len(self.costs)) + 1)
-        is_uniform = len(set(self.costs.tolist())) == 1
-        if is_uniform or sum(comb(len(priced), n) for n in counts) > _MAX_PLANS:
-            cheapest = self.costs.argsort().tolist()
-            return tuple(Plan(every, n, cheapest[:n]) for n in counts), is_uniform
-        plans = []
-        for paid in chain.from_iterable(combinations(priced, n) for n in counts):
-            groups = (self.costs == 0) | np.isin(np.arange(len(every)), paid)
-            plans.append(Plan(groups, self.limit, list(map(int, paid))))
+        every, cheapest = np.ones(len(self.costs), bool), self.costs.argsort().tolist()
+        spent = (self.costs[cheapest] ** norm).cumsum()
+        n_affordable = (spent <= self._epsilon**norm * (1 + 1e-6)).sum()
+        counts = range(min(self.limit, n_affordable) + 1)
+        is_uniform = len(set(self.costs.tolist())) == 1 and not blanks
+        if is_uniform or sum(comb(len(competing), n) for n in counts) > _MAX_PLANS:
+            return tuple(Plan(every, n, cheapest[:n], []) for n in counts), is_uniform
+        plans, is_free = [], ~np.isin(np.arange(len(every)), competing)
+        for paid in chain.from_iterable(combinations(competing, n) for n in counts):
+            groups = is_free | np.isin(np.arange(len(every)), paid)
+            closed = [blanks[group] for group in paid if group in blanks]
+            plans.append(Plan(groups, self.limit, list(paid), closed))
         return tuple(plans), True
+
+
+def _by_column(table: Table, values: Mapping | None, field: str) -> dict[int, tuple]:
+    found = {find_column(table, k, field): v for k, v in (values or {}).items()}
+    if len(found) < len(values or ()):
+        raise ValueError(f"The threat's {field} lists a column twice. Keep one.")
+    return found
 
 
 def _is_one_hot(cells: np.ndarray) -> bool:

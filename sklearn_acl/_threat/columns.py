@@ -1,6 +1,5 @@
 """Find the columns, and the per-column values, that a threat's fields name."""
 
-import warnings
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -53,10 +52,10 @@ def find_columns(table: Table, keys: tuple | None, field: str) -> np.ndarray:
         _check_length(table, keys, field)
         return np.array(keys)
     if keys and len(keys) == table.n_columns > len(set(keys)) and set(keys) <= {0, 1}:
-        warnings.warn(
-            f"The threat's {field} looks like a mask, but integers are positions, so "
-            f"it lists only {sorted(set(keys))}. For a mask, use True and False.",
-            stacklevel=2,
+        raise ValueError(
+            f"The threat's {field} could be a mask, or the positions "
+            f"{sorted(set(keys))}. For a mask, use True and False; for positions, list "
+            "each once."
         )
     mask = np.zeros(table.n_columns, dtype=bool)
     mask[[find_column(table, key, field) for key in keys or ()]] = True

@@ -1,6 +1,5 @@
 """The derived columns of a threat, resolved against a table and checked on its rows."""
 
-import warnings
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
@@ -25,9 +24,7 @@ class Formula(NamedTuple):
     inputs: dict[str, int]  # the column of each name in the expression
 
 
-def resolve_formulas(
-    threat: ThreatModel, table: Table, immutable: np.ndarray
-) -> list[Formula]:
+def resolve_formulas(threat: ThreatModel, table: Table) -> list[Formula]:
     """Return the threat's formulas, each after those of the columns that it reads."""
     formulas: dict[int, Formula] = {}
     for key, text in (threat.derived or {}).items():
@@ -49,14 +46,7 @@ def resolve_formulas(
     ordered = _in_order(formulas)
     for formula in ordered:
         _check_against_rows(formula, table)
-        if immutable[formula.column]:
-            warnings.warn(
-                f"Column {table.describe(formula.column)} is in both derived and "
-                f"immutable, so it will not follow {quote(formula.text)}. Take it out "
-                "of immutable: a derived column never moves by itself.",
-                stacklevel=2,
-            )
-    return [formula for formula in ordered if not immutable[formula.column]]
+    return ordered
 
 
 def _in_order(formulas: dict[int, Formula]) -> list[Formula]:

@@ -17,6 +17,7 @@ _VALUE_FIELDS = (
     "relative",
     "bounds",
     "categories",
+    "fill",
     "category_cost",
     "derived",
 )
@@ -34,10 +35,11 @@ class ThreatModel:
     ----------
     norm : {np.inf, 2, 1}, default=np.inf
         The norm of the ball, after each column's move is divided by its `scale`.
-    scale : per-column values, default=None
-        One multiplier of `epsilon` per numeric column, such as ``X.std(axis=0)``.
-        Given by name, it must cover every column that can move, but for those in
-        `relative` and `derived`.
+    scale : per-column values or "std", default=None
+        One multiplier of `epsilon` per numeric column. "std" is the standard deviation
+        of each column of more than two values, over the rows handed to that call, and
+        0 for the rest. Given by name, `scale` and `relative` must between them cover
+        every column that can slide.
     relative : per-column values, default=None
         ``{column: share}``. A cell's scale is that share of its own clean magnitude,
         plus its `scale` if it has one: ``{"amount": 0.2}`` at ε = 1 is ±20%.
@@ -45,22 +47,33 @@ class ThreatModel:
         Per-column values, or None for no limit. Training rows must respect them. In
         scoring, a cell that is already outside may only move inwards.
     immutable : columns, default=None
-        Columns that cannot move. It wins over every other field.
+        Columns that cannot move.
+    others : {None, "immutable"}, default=None
+        With "immutable", a column slides only if `scale`, `relative`, `bounds`,
+        `integer`, `increase_only` or `decrease_only` names it.
     integer : columns, default=None
         Columns that move by whole numbers.
     increase_only, decrease_only : columns, default=None
         Columns that move in one direction.
     categories : dict, default=None
         ``{column: values it may switch to}``, for strings, flags and integer codes.
-        A string column that is not listed cannot move.
+        Text, dates and columns of dtype bool stay unless they are listed. NaN among
+        the values means the same as `blank`.
     one_hot : list of columns, default=None
-        Groups of 0/1 columns, each of which is one categorical variable.
+        Groups of 0/1 columns, each of which is one categorical variable. All zeros is
+        a level if some row shows it, as with ``drop_first``.
+    fill : dict, default=None
+        ``{column: (low, high)}``: any value of that range may go into a missing cell.
+        A column of text takes a list of values. A marker that the model reads as
+        missing, such as ``missing=-999``, is a missing cell.
+    blank : columns, default=None
+        Columns whose cells may be left empty. Filling and blanking are switches.
     category_cost : dict or float, default=None
         ``{column: cost}``, in the units of `epsilon`. A switch counts in the norm as
         one move of that size; by default it is free. Any column of a `one_hot` group
         names the group.
-    max_category_changes : int, default=1
-        How many of the variables in `categories` and `one_hot` may switch per row.
+    max_category_changes : int, default=None
+        How many variables may switch per row; by default all at once.
     derived : dict, default=None
         ``{column: expression}``, such as ``{"ratio": "amount / income"}``. The column
         never moves by itself, and is recomputed from the moved row. Expressions are
@@ -85,13 +98,16 @@ class ThreatModel:
     relative: Any = None
     bounds: Any = None
     immutable: Any = None
+    others: str | None = None
     integer: Any = None
     increase_only: Any = None
     decrease_only: Any = None
     categories: Any = None
     one_hot: Any = None
+    fill: Any = None
+    blank: Any = None
     category_cost: Any = None
-    max_category_changes: int = 1
+    max_category_changes: int | None = None
     derived: Any = None
     constraints: Any = None
     classes: Any = None
@@ -99,7 +115,7 @@ class ThreatModel:
     def __post_init__(self) -> None:
         for name in _VALUE_FIELDS:
             object.__setattr__(self, name, _freeze(getattr(self, name)))
-        for name in (*COLUMN_FIELDS, "one_hot", "constraints", "classes"):
+        for name in (*COLUMN_FIELDS, "one_hot", "blank", "constraints", "classes"):
             object.__setattr__(self, name, _freeze_list(getattr(self, name)))
         self._check_shapes()
         for formula in (self.derived or {}).values():
@@ -109,7 +125,10 @@ class ThreatModel:
 
     def _check_shapes(self) -> None:
         check_option(self.norm, "norm", (np.inf, 2, 1))
-        check_count(self.max_category_changes, "max_category_changes", minimum=0)
+        if self.others is not None:
+            check_option(self.others, "others", ("immutable", None))
+        if self.max_category_changes is not None:
+            check_count(self.max_category_changes, "max_category_changes", minimum=0)
         if self.bounds is not None and not (
             isinstance(self.bounds, tuple) and len(self.bounds) == 2
         ):
@@ -119,14 +138,17 @@ class ThreatModel:
                 "derived must be a dict from a column to its formula, such as "
                 f"{{'ratio': 'amount / income'}}; got {self.derived!r}."
             )
-        if self.categories is not None and not (
-            isinstance(self.categories, Mapping)
-            and all(isinstance(levels, tuple) for levels in self.categories.values())
+        for name, what in (
+            ("categories", "a list of the values that it may switch to"),
+            ("fill", "the (low, high) that a missing cell may take"),
         ):
-            raise ValueError(
-                "categories must be a dict from a column to a list of the values that "
-                f"it may switch to; got {self.categories!r}."
-            )
+            if (given := getattr(self, name)) is not None and not (
+                isinstance(given, Mapping)
+                and all(isinstance(values, tuple) for values in given.values())
+            ):
+                raise ValueError(
+                    f"{name} must be a dict from a column to {what}; got {given!r}."
+                )
         if not all(isinstance(group, tuple) for group in self.one_hot or ()):
             raise ValueError(
                 "one_hot must be a list of groups of columns, such as [[0, 1, 2]]; "

@@ -40,6 +40,8 @@ class Relations:
     constraints : list of (dict, float)
     editable : ndarray of bool, shape (n_columns,)
         The columns that slide or switch.
+    markers : ndarray of shape (n_columns,)
+        See `Table`.
 
     Attributes
     ----------
@@ -59,7 +61,9 @@ class Relations:
         formulas: list[Formula],
         constraints: list[Constraint],
         editable: np.ndarray,
+        markers: np.ndarray,
     ) -> None:
+        self._markers = markers
         # For each column that can change, the editable columns that it depends on.
         sources = {column: {column} for column in np.flatnonzero(editable).tolist()}
         self.formulas = []
@@ -100,7 +104,7 @@ class Relations:
 
         That is 0 where a row breaks it already, and inf where a cell of it is missing.
         """
-        totals = cells @ self._weights.T
+        totals = np.where(cells == self._markers, np.nan, cells) @ self._weights.T
         with np.errstate(invalid="ignore"):
             return np.where(np.isfinite(totals), self._limits - totals, np.inf).clip(0)
 

@@ -1,12 +1,17 @@
 """The `scale` and `relative` fields, resolved against a table."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
+from .._data.containers import extremes
+from .._data.spread import has_three_values, spread
 from .._data.table import Table
 from .columns import per_column, reject
 from .model import ThreatModel
+
+_MIN_ROWS_FOR_STD = 10
 
 
 class Scales:
@@ -16,9 +21,9 @@ class Scales:
     ----------
     threat : ThreatModel
     table : Table
-    slides, immutable : ndarray of bool, shape (n_columns,)
-    default : float or ndarray
-        Stands in for a threat that has no `scale`.
+    slides : ndarray of bool, shape (n_columns,)
+    measured : ndarray of shape (n_columns,), or None
+        Stands in for the threat's `scale`.
 
     Attributes
     ----------
@@ -31,51 +36,78 @@ class Scales:
         threat: ThreatModel,
         table: Table,
         slides: np.ndarray,
-        immutable: np.ndarray,
-        default: float | np.ndarray,
+        measured: np.ndarray | None,
     ) -> None:
-        shares = per_column(table, threat.relative, "relative", default=0)
-        reject(
-            table,
-            (shares != 0)
-            & ~(slides | immutable)
-            & isinstance(threat.relative, Mapping),
-            "The threat's relative names {}, but only numbers that move by "
-            "themselves have a scale. Leave categories and derived columns out.",
-        )
-        reject(
-            table,
-            slides & ~(np.isfinite(shares) & (shares >= 0)),
-            "The threat's relative needs a finite share >= 0 for {}.",
-        )
-        is_named = ~np.isnan(per_column(table, threat.relative, "relative", np.nan))
-        if threat.scale is None:
-            fixed = np.where(is_named, 0, default)
+        self._table = table
+        shares = per_column(table, threat.relative, "relative", np.nan)
+        if measured is not None:
+            fixed = measured
+        elif threat.scale == "std":
+            if table.n_rows < _MIN_ROWS_FOR_STD:
+                raise ValueError(
+                    f'scale="std" needs {_MIN_ROWS_FOR_STD} rows or more, and X has '
+                    f"{table.n_rows}. Give the amounts, measured on more rows: "
+                    "scale={column: amount}."
+                )
+            fixed = deviations(table)
         else:
-            fixed = per_column(table, threat.scale, "scale", default=np.nan)
-            fixed[is_named & np.isnan(fixed)] = 0
+            is_stated = threat.scale is not None or threat.relative not in (None, {})
+            fixed = per_column(table, threat.scale, "scale", np.nan if is_stated else 1)
+        is_left_out = slides & np.isnan(fixed) & np.isnan(shares)
+        if is_left_out.any():  # an empty column needs none, and its `std()` is NaN
+            is_left_out &= ~np.isnan(extremes(table.cells)[0])
+        reject(
+            table,
+            is_left_out,
+            "The threat's scale and relative give no amount for {}. Give one, or 0. To "
+            'keep still every column that no field names, pass others="immutable".',
+        )
+        amounts = np.array([fixed, shares])
+        amounts = np.where(slides & ~np.isnan(amounts), amounts, 0)
+        for field, amount in zip(("scale", "relative"), amounts, strict=True):
             reject(
                 table,
-                slides & ~(np.isfinite(fixed) & (fixed >= 0)),
-                "The threat's scale needs a finite number >= 0 for {}. Give one, or "
-                "list those columns in immutable.",
+                np.isinf(amount) | (amount < 0),
+                f"The threat's {field} needs a finite number >= 0 for {{}}.",
             )
-        self.fixed, self.shares = np.where(slides, [fixed, shares], 0)
+        self.fixed, self.shares = amounts
 
     def of(self, cells: np.ndarray) -> np.ndarray:
         """Return the scale of each cell, (n_rows or 1, n_columns)."""
         if not self.shares.any():
             return self.fixed[None]
-        return self.fixed + self.shares * _magnitudes(cells)
+        return self.fixed + self.shares * _magnitudes(cells, self._table.markers)
 
-    def mean(self, table: Table) -> np.ndarray:
-        """Return each column's mean scale over the rows of a table."""
+    def mean(self) -> np.ndarray:
+        """Return each column's mean scale over the rows of the table."""
+        table = self._table
         columns, totals = np.flatnonzero(self.shares), np.zeros(table.n_columns)
         for cells in table.batches(columns) if len(columns) else ():
-            totals[columns] += _magnitudes(cells).sum(axis=0)
+            totals[columns] += _magnitudes(cells, table.markers[columns]).sum(axis=0)
         return self.fixed + self.shares * totals / table.n_rows
 
 
-def _magnitudes(cells: np.ndarray) -> np.ndarray:
-    """A cell that is missing or infinite cannot move, so it counts as 0."""
-    return np.nan_to_num(abs(cells), posinf=0)
+def given_amounts(table: Table, values: Any, field: str) -> np.ndarray:
+    """Return the mask of the columns given an amount other than 0, one by one."""
+    if not isinstance(values, Mapping | tuple):
+        return np.zeros(table.n_columns, dtype=bool)
+    return np.nan_to_num(per_column(table, values, field, 0)) != 0
+
+
+def deviations(table: Table) -> np.ndarray:
+    """Return the standard deviation of each column of more than two values, or 0."""
+    found = spread(table.cells)[1] * has_three_values(table.cells)
+    least, greatest = extremes(table.cells)
+    is_marked = (least <= table.markers) & (table.markers <= greatest)
+    for column in np.flatnonzero(
+        is_marked | np.isinf([least, greatest]).any(0)
+    ).tolist():
+        cells = table.column(column)
+        cells = cells[np.isfinite(cells) & (cells != table.markers[column])]
+        found[column] = cells.std() if len(np.unique(cells)) > 2 else 0
+    return found
+
+
+def _magnitudes(cells: np.ndarray, markers: np.ndarray) -> np.ndarray:
+    """A cell that is missing or infinite cannot slide, so it counts as 0."""
+    return np.nan_to_num(abs(cells), posinf=0) * (cells != markers)

@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-import skops.io
+from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
@@ -17,7 +17,6 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn_acl import (
     QueryAttack,
     ThreatModel,
-    TrainingRecorder,
     adversarial_examples,
     certify,
 )
@@ -172,15 +171,6 @@ def test_a_scale_may_be_a_frame_of_one_row():
     assert certify(fit(rows), rows, y, epsilon=0.1, threat=threat).accuracy > 0.5
 
 
-def test_arrow_columns_survive_skops():
-    rows = FRAME.astype("double[pyarrow]")
-    saved = skops.io.dumps(TrainingRecorder().fit(rows, y))
-    trusted = skops.io.get_untrusted_types(data=saved)
-    assert not [name for name in trusted if "arrow" in name.lower()]
-    loaded = skops.io.loads(saved, trusted=trusted)
-    pd.testing.assert_frame_equal(loaded.reference_rows_.X, rows)
-
-
 def test_a_wide_frame_keeps_its_index_its_order_and_the_dtypes_that_fit():
     dtypes = ["float32", "int8", "float64", "int8", "Int16", "int64"]
     rows = pd.DataFrame(np.ones((3, 6)), index=[7, 7, 2], columns=list("abcdea"))
@@ -195,30 +185,51 @@ def test_a_wide_frame_keeps_its_index_its_order_and_the_dtypes_that_fit():
 
 
 @pytest.mark.parametrize("held", [" tcp", "TCP", "'tcp'"])
-def test_a_level_in_another_spelling_warns(held):
+def test_a_level_in_another_spelling_is_refused(held):
     rows = FRAME.assign(proto=np.where(y, held, "udp"))
-    with (
-        pytest.warns(UserWarning, match="encoded as an unknown one"),
-        pytest.warns(UserWarning, match="'tcp' for column 'proto'"),
-    ):
+    with pytest.raises(ValueError, match="'tcp' for column 'proto'"):
         attack(fit(rows, ["proto"]), rows, categories={"proto": ["tcp", "udp"]})
 
 
-def test_strings_that_spell_numbers_warn_unless_they_are_listed():
-    rows = FRAME.assign(zip=["?", *map(str, range(59))])
-    with pytest.warns(UserWarning, match="Nothing moves in column 'zip'"):
-        attack(fit(rows), rows)
-    attack(fit(rows), rows, immutable=["zip"])
-
-
-def test_fields_that_look_like_something_else_warn_and_keep_their_meaning():
+def test_bounds_that_may_be_one_range_for_each_column_are_refused():
     rows = FRAME.rank(pct=True) * [1, 10]
     model = fit(rows)
-    with pytest.warns(UserWarning, match="one range for each column"):
-        moved = attack(model, rows, bounds=[(0, 1), (0, 10)])
-    assert (moved["a"] <= rows["a"]).all()  # towards its range, from 0 to 0
-    attack(model, rows, bounds=(rows.min().to_numpy(), rows.max().to_numpy()))
-    rows = rows.assign(c=0.0)
-    with pytest.warns(UserWarning, match="immutable looks like a mask"):
-        moved = attack(fit(rows), rows, immutable=[0, 0, 1])
-    pd.testing.assert_frame_equal(moved[["a", "b"]], rows[["a", "b"]])
+    with pytest.raises(ValueError, match="one range for each column"):
+        attack(model, rows, bounds=[(0, 1), (0, 10)])
+    moved = attack(model, rows, bounds=(rows.min().to_numpy(), rows.max().to_numpy()))
+    assert (moved <= rows.max()).all(axis=None)
+    assert (moved > rows).any().all()
+
+
+def test_the_stored_zeros_of_a_sparse_matrix_stay_stored():
+    rows = sparse.csr_array(([0.0, 1, 0, 2], [0, 1, 0, 2], [0, 2, 4]))
+    cells = np.array([[0, 0, 3], [0, 0, 2.0]])
+    moved = Table(rows).rebuild(np.arange(2), cells, np.zeros(3, dtype=bool))
+    assert moved.data.tolist() == [0, 3, 0, 2]
+    np.testing.assert_array_equal(moved.toarray(), cells)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [pd.DataFrame, pd.DataFrame.convert_dtypes, pl.from_pandas],
+    ids=["pandas", "nullable", "polars"],
+)
+def test_only_the_numbers_of_a_raw_frame_move(expected, convert):
+    days = pd.Series(pd.date_range("2024-01-01", periods=60)).where(y > 0)
+    rows = convert(
+        FRAME.assign(
+            opened=days,
+            zoned=days.dt.tz_localize("Europe/Paris"),
+            day=days.dt.date.where(y > 0, None),
+            hour=days.dt.time.where(y > 0, None),
+            waited=days - days.min(),
+            id=[f"row-{i}" for i in range(60)],
+            empty=np.nan,
+            nothing=None,
+            flag=y > 0,
+        )
+    )
+    scale = {"a": 1, "b": 1}
+    moved, rest = attack(fit(rows), rows, scale=scale), list(rows.columns[2:])
+    np.testing.assert_allclose(moved[["a", "b"]].to_numpy().astype(float), expected)
+    assert moved[rest].equals(rows[rest])

@@ -47,16 +47,29 @@ def test_a_threat_is_an_immutable_value():
         ({"bounds": ([0, 0], None)}, "bounds has 2 entries"),
         ({"bounds": ({"price": 0}, None)}, "bounds names column 'price'"),
         ({"scale": [1, 2]}, "scale has 2 entries"),
-        ({"scale": {"amount": 1}}, "scale needs .* 'items', 'age', 'is_new'"),
+        ({"scale": {"amount": 1}}, "no amount for columns 'items', 'age'. "),
+        ({"relative": {"amount": 1}}, "no amount for columns 'items', 'age'. "),
+        ({"scale": [1, 1, 1, 1]}, "scale names column 'is_new', but"),
+        ({"scale": [1, 1, 1, 1, 0, 0]}, "scale names column 'country', but"),
+        ({"relative": {"channel": 1}}, "relative names column 'channel', but"),
+        ({"increase_only": ["is_new"]}, "increase_only names column 'is_new', but"),
+        ({"others": "fixed"}, "others must be"),
+        ({"others": "immutable", "scale": "std"}, "Name those that slide"),
+        (
+            {"others": "immutable", "scale": {"age": 1}, "increase_only": ["items"]},
+            "no amount for column 'items'",
+        ),
+        ({"immutable": [0, 0, 1, 1, 0, 0]}, "could be a mask"),
+        ({"immutable": [3], "categories": {3: ["de"]}}, "'country' stays, and"),
         ({"scale": -1}, "scale needs"),
         ({"scale": "wide"}, "scale must hold one number"),
         ({"immutable": ["price"]}, "immutable names column 'price'"),
         ({"immutable": [6]}, "immutable names column 6"),
         ({"immutable": [True, False]}, "immutable has 2 entries"),
         ({"integer": ["amount"]}, "integer lists column 'amount', where X holds"),
-        ({"integer": ["country"]}, "integer lists non-numeric"),
+        ({"integer": ["country"]}, "integer names column 'country', but"),
         ({"increase_only": [0], "decrease_only": ["amount"]}, "both increase_only"),
-        ({"decrease_only": ["country"]}, "decrease_only lists categorical"),
+        ({"decrease_only": [1], "categories": {1: [0]}}, "have no order"),
         ({"categories": ["country"]}, "categories must be a dict"),
         ({"categories": {"country": "fr"}}, "categories must be a dict"),
         ({"categories": {"land": ["fr"]}}, "categories names column 'land'"),
@@ -93,17 +106,41 @@ def test_zero_epsilon_moves_nothing_not_even_categories(attack_orders):
     pd.testing.assert_frame_equal(moved, orders()[0])
 
 
-def test_immutable_wins_over_every_other_field(attack_orders):
-    columns = ["amount", "country"]
-    with pytest.warns(UserWarning, match="'country' is in both categories and"):
-        moved = attack_orders(
-            immutable=columns,
-            integer=["amount"],
-            increase_only=["amount"],
-            decrease_only=["amount"],
-            categories={"country": ["de", "fr"]},
-        )
-    pd.testing.assert_frame_equal(moved[columns], orders()[0][columns])
+def test_immutable_wins_over_the_fields_that_shape_a_slide(attack_orders):
+    shapes = dict.fromkeys(["integer", "increase_only", "decrease_only"], "amount")
+    moved = attack_orders(immutable=["amount"], **shapes)
+    assert moved["amount"].equals(orders()[0]["amount"])
+
+
+@pytest.mark.parametrize(
+    ("fields", "moving"),
+    [
+        ({}, []),
+        ({"relative": {"amount": 0.1}}, ["amount"]),
+        ({"scale": {"age": 1}, "categories": {3: ["fr"]}}, ["age", "country"]),
+        ({"scale": "std", "integer": ["items"]}, ["items"]),
+        ({"bounds": ({"amount": 0}, 100)}, ["amount"]),
+        ({"categories": {"is_new": [True, False]}}, ["is_new"]),
+    ],
+    ids=str,
+)
+def test_only_named_columns_move_if_the_others_stay(attack_orders, fields, moving):
+    moved, X = attack_orders(others="immutable", **fields), orders()[0]
+    assert [name for name in X if not moved[name].equals(X[name])] == moving
+
+
+def test_every_listed_switch_is_used_unless_there_is_a_limit(attack_orders):
+    levels, X = {"country": ["de", "fr"], "is_new": [True, False]}, orders()[0]
+    for limit, most in ((None, 2), (1, 1)):
+        moved = attack_orders(categories=levels, max_category_changes=limit)
+        assert (moved != X)[list(levels)].sum(axis=1).max() == most
+
+
+def test_a_pickled_threat_keeps_its_limit_and_gains_new_fields():
+    old = ThreatModel(max_category_changes=1)
+    for name in ("others", "fill", "blank"):
+        del vars(old)[name]
+    assert pickle.loads(pickle.dumps(old)) == ThreatModel(max_category_changes=1)
 
 
 def test_index_mask_and_name_mean_the_same(attack_orders):

@@ -193,12 +193,6 @@ def test_a_missing_cell_stays_missing_and_lifts_its_constraint():
     np.testing.assert_allclose((moved.amount - rows.amount)[:10].abs(), 2)
 
 
-def test_a_frozen_ratio_warns():
-    with pytest.warns(UserWarning, match="both derived and immutable"):
-        moved = attack(X, [1, 1, 1], derived=RATIO, immutable=["ratio"])
-    assert moved.ratio.equals(X.ratio)
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -242,7 +236,8 @@ def test_a_bad_constraint_is_quoted(text, message):
         ({"derived": ["ratio"]}, "derived must be a dict"),
         ({"derived": RATIO, "integer": ["ratio"]}, "can give fractions"),
         ({"derived": RATIO, "relative": {"ratio": 0.1}}, "relative names column"),
-        ({"relative": {"amount": -0.1}}, "finite share >= 0"),
+        ({"derived": RATIO, "immutable": ["ratio"]}, "'ratio' follows its formula"),
+        ({"relative": -0.1}, "relative needs a finite number >= 0"),
         ({"category_cost": {"amount": 1}}, "cannot switch"),
         ({"categories": {"amount": [1]}, "category_cost": -1}, "finite number >= 0"),
     ],
