@@ -19,6 +19,8 @@ def is_missing(value: Any) -> bool:
 
 
 def is_number(value: object) -> bool:
+    if isinstance(value, np.timedelta64):  # which numpy derives from its integers
+        return False
     return isinstance(value, Real | Decimal | np.bool_) and not is_missing(value)
 
 

@@ -2,7 +2,8 @@
 
 import re
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Hashable
 from datetime import date, time, timedelta
 from typing import Any
 
@@ -36,14 +37,14 @@ def sort_columns(table: Table, threat: ThreatModel) -> tuple[list[str], list[lis
     counts = Counter(names)
     is_repeated = np.array([counts[name] > 1 for name in names])
     reject(table, is_repeated, "X repeats the names of {}. Rename or drop them.")
-    listed = {
-        find_column(table, key, "categories"): list(levels)
-        for key, levels in (threat.categories or {}).items()
-    }
-    blank = find_columns(table, getattr(threat, "blank", None), "blank")
+    listed = defaultdict(list)
+    for field in ("categories", "fill"):
+        for key, values in (getattr(threat, field) or {}).items():
+            listed[find_column(table, key, field)] += values
+    blank = find_columns(table, threat.blank, "blank")
     kinds, levels = [], []
     for column, is_empty in enumerate(np.isnan(extremes(table.cells)[0])):
-        wanted = listed.get(column, []) + [np.nan] * int(blank[column])
+        wanted = listed[column] + [np.nan] * int(blank[column])
         if column in table.levels:
             kind, kept = _sort_levels(table, column, wanted)
             levels += [kept] if kind == "category" else []
@@ -53,6 +54,7 @@ def sort_columns(table: Table, threat: ThreatModel) -> tuple[list[str], list[lis
             kind = "empty" if is_empty else "number"
         kinds.append(kind)
     if not {"number", "category"} & set(kinds):
+        table.check_numbers_as_text()
         raise ValueError(
             "X has no column of numbers or of categories to learn from: "
             f"{dict(zip(names[:8], kinds, strict=False))}. If it comes from a file, "
@@ -65,13 +67,16 @@ def read_level(value: Any, as_text: bool = False) -> Any:
     """Return a cell as NaN for any kind of gap, else as a string or a number."""
     if is_missing(value) or (isinstance(value, str) and not value):
         return np.nan
-    is_read = type(value) is str or (is_number(value) and not as_text)
-    return value if is_read else str(value)
+    if type(value) is str or (is_number(value) and not as_text):
+        return value
+    # Whether 1 arrives as 1.0 depends on the other rows of its batch.
+    return str(float(value)).removesuffix(".0") if is_number(value) else str(value)
 
 
 def spelling(level: Any) -> str:
     """Return what stays of a level when it is typed again, or passes for a number."""
-    return " ".join(str(level).casefold().split()).removesuffix(".0").lstrip("0")
+    text = " ".join(str(level).casefold().split()).removesuffix(".0").lstrip("0")
+    return {"true": "1", "false": ""}.get(text, text)
 
 
 def _counts_rows(table: Table, column: int) -> bool:
@@ -85,6 +90,8 @@ def _sort_levels(table: Table, column: int, wanted: list[Any]) -> tuple[str, lis
     present = [value for value in values + wanted if not is_missing(value)]
     if any(isinstance(value, complex) for value in present):
         raise ValueError(f"Complex data in column {table.describe(column)}. Drop it.")
+    if not all(isinstance(value, Hashable) for value in present):  # such as lists
+        return "identifier or text", []
     as_text = not all(map(is_number, present))
     counts: Counter[Any] = Counter()
     codes = table.column(column).astype(int)

@@ -171,7 +171,7 @@ def _translate(preprocessor: DefaultPreprocessor, columns: Columns) -> Columns:
 def _with_levels_read(columns: Columns, one_hot: OneHotEncoder) -> Columns:
     origins = list(columns.origins)
     for j, (origin, known) in enumerate(zip(origins, one_hot.categories_, strict=True)):
-        for level in (origin and columns.circuit.levels(origin.column)) or ():
-            if (read := read_level(level, isinstance(known[0], str))) is not level:
-                origins[j] = origin = origin and origin.replacing(level, read)
+        if origin and (levels := columns.circuit.levels(origin.column)):
+            read = (read_level(level, isinstance(known[0], str)) for level in levels)
+            origins[j] = origin.mapping(zip(levels, read, strict=True))
     return replace(columns, origins=origins)

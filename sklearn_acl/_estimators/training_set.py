@@ -12,17 +12,13 @@ from sklearn.utils.validation import validate_data
 from .._data.containers import is_frame, take_rows
 from .._data.labels import is_missing, is_number
 from .._data.table import Table
-from .._threat import Adversary
-from .._threat.model import check_threat
-from .._training import Inputs, Labels, Recipe, spread
-from .._translate import check_not_raw_text
+from .._threat import Adversary, check_threat, training_adversary
+from .._training import Labels, Recipe, TrainingRows
+from .._translate import check_not_raw_text, missing_markers
 from .._typing import Matrix, TableLike
-from .._validation import check_number
 from .default_preprocessor import DefaultPreprocessor
 from .preprocessing import NUMERIC_ROWS, check_features, fit_preprocessor
 from .supervision import is_continuous, read_class_weights, read_labels, read_weights
-
-_AUTO_EPSILON = 0.1
 
 
 class TrainingSet:
@@ -69,6 +65,7 @@ class TrainingSet:
             y, labeled, weights = y[weights[labeled] > 0], labeled[kept], weights[kept]
             shifts = None if shifts is None else shifts[kept]
         features = _features(preprocessor, table)
+        table.mark_missing(missing_markers(preprocessor, table))
         self.table, self.labeled, self.y, self.weights = table, labeled, y, weights
         self.classes = np.unique(y)
         self.preprocessor, self.shifts = preprocessor, shifts
@@ -76,13 +73,15 @@ class TrainingSet:
 
     def prepare(
         self, encoder: BaseEstimator, recipe: Recipe
-    ) -> tuple[Recipe, Inputs, Labels]:
+    ) -> tuple[Recipe, TrainingRows, Labels]:
         """Fit an encoder's recipe to these rows. Return the arguments of `train`."""
-        adversary = _adversary(encoder, self.table)
+        adversary = training_adversary(encoder.threat, self.table, encoder.epsilon)
         n_rows, n_features = self.features.shape
         recipe = recipe.resolve(adversary, n_features, len(self.classes))
         recipe.check_size(n_rows, n_features)
-        rows = Inputs(adversary, self.preprocessor, self.features, recipe, self.shifts)
+        rows = TrainingRows(
+            adversary, self.preprocessor, self.features, recipe, self.shifts
+        )
         return recipe, rows, self._labels(adversary, encoder.class_weight)
 
     def _labels(self, adversary: Adversary, class_weight: Any) -> Labels:
@@ -116,7 +115,7 @@ def _preprocessor(encoder: BaseEstimator, table: Table) -> BaseEstimator | None:
         is_number(level) for levels in table.levels.values() for level in levels
     )
     listed = (threat.categories or {}).values()
-    stays_complete = not getattr(threat, "blank", None) and not any(
+    stays_complete = not threat.blank and not any(
         is_missing(level) for levels in listed for level in levels
     )
     return None if is_complete and stays_complete else DefaultPreprocessor(threat)
@@ -127,14 +126,3 @@ def _features(preprocessor: BaseEstimator | None, table: Table) -> Matrix:
         return check_features(preprocessor.transform(take_rows(table.X)), min_rows=2)
     rows = table.X if table.levels else table.cells
     return check_array(rows, input_name="X", **NUMERIC_ROWS)
-
-
-def _adversary(encoder: BaseEstimator, table: Table) -> Adversary:
-    if isinstance(encoder.epsilon, str) and encoder.epsilon == "auto":
-        deviations = spread(table.cells)[1]
-        adversary = Adversary(encoder.threat, table, _AUTO_EPSILON, deviations)
-    else:
-        check_number(encoder.epsilon, 'epsilon, unless "auto",')
-        adversary = Adversary(encoder.threat, table, float(encoder.epsilon))
-    adversary.check_within_bounds()
-    return adversary

@@ -46,12 +46,6 @@ def find_training_rows(
             "labels, with max_reference_rows=0 or after forget_training_rows. Call "
             "generalization_gap, which takes the training rows."
         )
-    if rows.weights is not None:
-        warnings.warn(
-            f"The training AUC comes from a sample of {len(rows.y)} of the "
-            f"{rows.weights.sum():.0f} rows. Raise max_reference_rows to use them all.",
-            stacklevel=3,
-        )
     if weighted:
         rows = rows._replace(weights=_with_sample_weight(holder, rows.weights))
     if holder is encoder and scalers:

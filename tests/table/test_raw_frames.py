@@ -194,3 +194,58 @@ def test_many_levels_give_sparse_features():
     fitted = pipeline().fit(rows, codes % 2)
     assert sparse.issparse(fitted[0].preprocessor_.transform(rows))
     assert fitted.score(rows, codes % 2) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind"),
+    [
+        ([1, "two", 2.5, "many"], "category"),
+        (pd.Categorical([1, 2, None, 5]), "category"),
+        (pd.cut([1, 2, 3, 4], 2), "category"),
+        ([[1], [2], [], [1, 2]], "identifier or text"),
+        ([True, None, False, False], "number"),
+        (pd.to_timedelta([1, 2, 3, None], "D"), "date"),
+    ],
+    ids=["mixed", "codes", "intervals", "lists", "flags", "durations"],
+)
+def test_an_odd_column_is_read_alike_in_any_batch_and_by_a_certificate(cells, kind):
+    rows = ORDERS.assign(odd=pd.Series(cells).iloc[np.arange(200) % 4].array)
+    fitted = pipeline(max_iter=1).fit(rows, y)
+    assert fitted[0].column_kinds_["odd"] == kind
+    alone = [fitted.predict_proba(rows[i : i + 1]) for i in range(4)]
+    np.testing.assert_allclose(np.vstack(alone), fitted.predict_proba(rows)[:4])
+    certified = certify(fitted, rows[:40], y[:40], epsilon=0).certified
+    np.testing.assert_array_equal(certified, fitted.predict(rows[:40]) == y[:40])
+
+
+@pytest.mark.parametrize("typed", ["{:.1f}%", "${:,.2f}", "{:.0f},5"])
+@pytest.mark.parametrize("others", [list(ORDERS), []], ids=["among others", "alone"])
+def test_numbers_typed_as_text_are_refused(typed, others):
+    rows = ORDERS[others].assign(rate=(1000 * ORDERS["amount"]).map(typed.format))
+    with pytest.raises(ValueError, match=r"numbers as text in column 'rate'.*decimal="):
+        encoder().fit(rows, y)
+
+
+@pytest.mark.parametrize("form", ["nullable", "objects", "polars"])
+def test_gaps_are_filled_and_left_as_brute_force_finds(form):
+    threat = ThreatModel(
+        blank=["amount", "country"],
+        fill={"channel": ["web"]},
+        scale={"amount": 0},
+        others="immutable",
+    )
+    rows, attacker = FORMS[form](RAW), {"epsilon": 1, "threat": threat}
+    fitted = pipeline(backbone="linear", **attacker).fit(rows, y)
+    versions = [
+        fitted.predict(RAW.assign(amount=amount, country=country, channel=channel))
+        for amount in (RAW["amount"], np.nan)
+        for country in (RAW["country"], None)
+        for channel in (RAW["channel"], RAW["channel"].fillna("web"))
+    ]
+    survives = (np.array(versions) == y).all(axis=0)
+    assert 0 < survives.mean() < fitted.score(RAW, y)
+    moved = adversarial_examples(fitted, rows, y, **attacker)
+    np.testing.assert_array_equal(fitted.predict(moved) == y, survives)
+    np.testing.assert_array_equal(
+        certify(fitted, rows, y, **attacker).certified, survives
+    )
