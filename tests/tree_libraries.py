@@ -1,7 +1,11 @@
 """Small tree models of every library."""
 
+from catboost import CatBoostClassifier
+from imblearn import ensemble as imbalanced
 from lightgbm import LGBMClassifier
 from sklearn.ensemble import (
+    AdaBoostClassifier,
+    BaggingClassifier,
     ExtraTreesClassifier,
     GradientBoostingClassifier,
     HistGradientBoostingClassifier,
@@ -34,6 +38,35 @@ _SETTINGS = {
     ),
 }
 LIBRARIES = list(_SETTINGS)
+
+_SMALL = {"estimator": DecisionTreeClassifier(max_depth=3), "n_estimators": 5}
+_SETTINGS |= {
+    "catboost": (
+        CatBoostClassifier,
+        {
+            "n_estimators": 8,
+            "max_depth": 3,
+            "learning_rate": 0.4,
+            "thread_count": 1,
+            "silent": True,
+            "allow_writing_files": False,
+        },
+    ),
+    "adaboost": (AdaBoostClassifier, _SMALL),
+    "bagging": (BaggingClassifier, _SMALL | {"max_features": 0.7}),
+    "balanced bagging": (imbalanced.BalancedBaggingClassifier, _SMALL),
+    "rusboost": (imbalanced.RUSBoostClassifier, _SMALL),
+    "balanced forest": (
+        imbalanced.BalancedRandomForestClassifier,
+        _SETTINGS["forest"][1],
+    ),
+    "easy ensemble": (
+        imbalanced.EasyEnsembleClassifier,
+        {"estimator": AdaBoostClassifier(n_estimators=6), "n_estimators": 3},
+    ),
+}
+# Those that are one sum of trees.
+MORE_LIBRARIES = list(_SETTINGS)[len(LIBRARIES) : -1]
 
 
 def make_trees(library, **settings):

@@ -38,8 +38,16 @@ class Front:
         *self._steps, head = steps_of(task.estimator)
         sample = take_rows(task.table.X, task.table.sample(128))
         transformed = self._transform(sample)
-        self.ensemble = read_ensemble(head, sparse.issparse(transformed))
+        self.ensemble = read_ensemble(head, transformed)
         self.unproven = list(self.ensemble.unproven)
+        adversary = task.adversary
+        is_whole = adversary.integer | adversary.categories.columns
+        if self.ensemble.needs_integers and (adversary.can_change & ~is_whole).any():
+            self.unproven.append(
+                "LightGBM rounds an array of large integers, but not the floats that "
+                "an edit makes of it (convert X to float64, or list its columns in "
+                "the threat's integer)"
+            )
         self.variable = np.full(len(self.ensemble.columns), -1)
         self.network: Network | None = None
         try:
@@ -67,7 +75,11 @@ class Front:
         """Mark the rows on which the estimator contradicts these sums."""
         ensemble = self.ensemble
         theirs = self._task.estimator.predict_proba(take_rows(X))
-        error = np.abs(ensemble.probabilities(sums) - theirs).max(axis=1)
+        ours = ensemble.probabilities(sums)
+        if (members := ensemble.members) is not None:
+            ours = members.probabilities(members.sums(self.features(X)))
+            ours, theirs = ours.mean(axis=1, keepdims=True), theirs[:, 1:]
+        error = np.abs(ours - theirs).max(axis=1)
         return ~(error <= 1e-6 + ensemble.scale * ensemble.rounding)
 
     def _transform(self, X: TableLike) -> TableLike:

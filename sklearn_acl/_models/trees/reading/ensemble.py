@@ -1,11 +1,12 @@
 """The trees of any library, as flat arrays."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+from scipy import sparse
 from scipy.special import expit, softmax
 
 from ...._data.containers import to_dense
@@ -14,6 +15,10 @@ from ...._memory import slices
 from ...._typing import TableLike
 
 CATEGORY_BITS = 32
+# Stands for a level that the trees test, but whose name neither they nor the rows give.
+UNKNOWN_LEVEL = object()
+# Every float32 threshold has this number on the side of 0, but it is no marker.
+STORED_ZERO = float(np.finfo(np.float64).tiny)
 _CELLS_PER_PART = 2**18
 
 
@@ -71,6 +76,13 @@ class Ensemble:
         Numbers that count as missing, as NaN does.
     markers_in_categories : bool
         Whether they do so in a categorical feature too.
+    keeps_stored_zeros : bool
+        Whether the marker 0 means a sparse matrix's absent cells alone.
+    needs_integers : bool
+        Whether `input_dtype` holds only for as long as the input is an integer array.
+    members : Ensemble or None
+        If the probability of the second of two classes is the mean of several models',
+        the same trees with a sum for each model. The sums here are then their mean.
     unproven : tuple of str
         Why the classifier may differ from these trees.
     """
@@ -80,13 +92,20 @@ class Ensemble:
     input_dtype: type[np.floating]
     base: np.ndarray
     link: Literal["identity", "sigmoid", "softmax"]
-    scale: float
+    scale: float = 1.0
     dtype: type[np.floating] = np.float64
     categories: Callable[[Any], dict[int, list[Any]]] = lambda X: {}
     zero: float = 0.0
     markers: tuple[float, ...] = ()
     markers_in_categories: bool = True
+    keeps_stored_zeros: bool = False
+    needs_integers: bool = False
+    members: "Ensemble | None" = None
     unproven: tuple[str, ...] = ()
+
+    def doubted(self, *reasons: str) -> "Ensemble":
+        """Add reasons to `unproven`."""
+        return replace(self, unproven=tuple(dict.fromkeys(self.unproven + reasons)))
 
     def encode(self, X: TableLike) -> np.ndarray:
         """Return the features of the classifier's input, (n_rows, n_features)."""
@@ -99,7 +118,12 @@ class Ensemble:
                 codes = [code.get(table.level(column, cell), np.nan) for cell in found]
                 cells[:, feature] = np.array(codes)[where]
         cells = cells.astype(self.input_dtype).astype(np.float64)
-        return np.where(np.abs(cells) <= self.zero, 0, cells)
+        cells = np.where(np.abs(cells) <= self.zero, 0, cells)
+        if self.keeps_stored_zeros:
+            stored = sparse.coo_array(table.cells[:, self.columns])
+            at = stored.row, stored.col
+            cells[at] = np.where(cells[at] == 0, STORED_ZERO, cells[at])
+        return cells
 
     def goes_left(self, splits: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Test each node of `splits` on the matching value of its feature."""
