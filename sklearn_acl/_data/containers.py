@@ -33,10 +33,6 @@ def column_names(X: TableLike) -> list[Hashable] | None:
     return list(X.columns if is_pandas(X) else as_narwhals(X).columns)
 
 
-def has_categories(X: TableLike) -> bool:
-    return "category" in map(str, getattr(X, "dtypes", ()))
-
-
 def is_categorical(dtype: object) -> bool:
     return str(dtype) == "category" or isinstance(dtype, nw.Categorical | nw.Enum)
 

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from .._devices import CPU
-from .._threat import Adversary, whole_steps
+from .._threat import Adversary, Limits, whole_steps
 from .ball import Ball, better
+from .jumps import Jumps
 from .norms import NORMS, LInf, Norm
 from .related import Related
 from .switches import Switches
@@ -40,6 +41,7 @@ class Region:
     held: Tensor | None = None  # the switches that every perturbation makes
     max_moves: int | None = None  # if the ball is a number of equal whole steps
     has_closed_form: bool = True  # whether `maximize` is exact
+    jumps: Jumps | None = None
 
     @classmethod
     def around(
@@ -55,8 +57,8 @@ class Region:
 
         `budget_share`, of shape (n_rows,), gives each row that multiple of ε.
         """
-        unit, cells = adversary.unit, coordinates[:, : adversary.table.n_columns]
-        box = adversary.box(cells, attacked, budget_share)
+        limits = Limits(adversary, coordinates, attacked, budget_share)
+        unit, cells, budgets = adversary.unit, limits.cells, limits.radius
 
         def in_units(moves: np.ndarray, zero: float = 0.0) -> Tensor:
             padded = np.zeros((len(moves), len(unit)))
@@ -66,32 +68,27 @@ class Region:
             tensor = torch.as_tensor(padded, dtype=dtype, device=device)
             return tensor.expand(len(cells), -1)
 
-        low, high = map(in_units, box)
-        grid = radius = related = max_moves = None
+        low, high = in_units(limits.low), in_units(limits.high)
+        grid = radius = max_moves = None
         if (steps := adversary.budget * adversary.integer).any():
             steps = np.pad(steps, (0, len(unit) - len(steps)))
             grid = torch.as_tensor(steps, dtype=dtype, device=device)
-        budgets = adversary.budgets(cells, budget_share)
         if adversary.counts_steps:
             budgets = whole_steps(budgets)
             max_moves = int(budgets.max(initial=0))
         if budget_share is not None or (budgets != adversary.budget).any():
             radius = in_units(budgets, zero=1.0)
-        share = np.ones((1, 1)) if budget_share is None else budget_share[:, None]
-        switches = Switches.around(adversary, coordinates, attacked, share, low)
-        if adversary.relations:
-            box = adversary.categories.widen(cells, *box)
-            related = Related.around(adversary, cells, box, device)
         return cls(
             NORMS[adversary.threat.norm],
             low,
             high,
             grid,
-            switches,
+            Switches.around(limits, low),
             radius,
-            related,
+            Related.around(limits, device) if adversary.relations else None,
             max_moves=max_moves,
             has_closed_form=adversary.has_closed_form,
+            jumps=Jumps.around(limits, low),
         )
 
     @property
@@ -112,6 +109,8 @@ class Region:
     def movable(self) -> Tensor:
         """Return the mask of the rows that can move at all."""
         movable = (self.high > self.low).any(dim=1)
+        if self.jumps is not None:
+            movable |= (self.jumps.high > self.jumps.low).any(dim=1)
         return movable if self.switches is None else movable | self.switches.movable()
 
     def take(self, rows: Tensor) -> "Region":
@@ -123,6 +122,7 @@ class Region:
             held=None if self.held is None else self.held[rows],
             switches=self.switches and self.switches.take(rows),
             related=self.related and self.related.take(rows),
+            jumps=self.jumps and self.jumps.take(rows),
         )
 
     def for_training(self) -> "Region":
@@ -137,14 +137,16 @@ class Region:
         """Fix the switches that a position asks for, and leave the rest to slide."""
         if self.switches is None:
             return self
-        ball = self._ball_at(position)
+        held = self.switches.choose(position)
+        ball = self._ball_after(held)
         return replace(
             self,
             low=ball.low,
             high=ball.high,
             radius=ball.radius,
             switches=None,
-            held=self.switches.choose(position),
+            held=held,
+            jumps=self.jumps and self.jumps.holding(held),
         )
 
     def size(self, position: Tensor) -> Tensor:
@@ -164,19 +166,13 @@ class Region:
             device=generator.device,
         ).to(self.low.device)
         slides = torch.lerp(self.low, self.high, uniform)
+        if self.jumps is not None:
+            uniform = self.jumps.draw(uniform, uniform[:, self.jumps.coordinates])
         return self.project(self._with_preferences(uniform, slides))
 
     def project(self, position: Tensor) -> Tensor:
         """Return the nearest position inside the ball, the box and the constraints."""
-        ball = self._ball_at(position)
-        if self.related is None:
-            return self._with_preferences(position, ball.project(position))
-        metric, switched = (
-            ball.metric(torch.ones_like(position)),
-            self._switched(position),
-        )
-        slides, _ = self.related.project(ball, position, metric, switched)
-        return self._with_preferences(position, slides)
+        return self._project(self._ball_at(position), position, position)
 
     def step(self, position: Tensor, gradient: Tensor, size: float | Tensor) -> Tensor:
         """Ascend by `size` budgets, and project."""
@@ -184,21 +180,18 @@ class Region:
         preferences = self._step_preferences(position, gradient, size)
         ball = self._ball_at(preferences)
         target = position + size * ball.direction(gradient, position)
-        if self.related is None:
-            return self._with_preferences(preferences, ball.project(target))
-        metric, switched = ball.metric(gradient), self._switched(preferences)
-        slides, _ = self.related.project(ball, target, metric, switched)
-        return self._with_preferences(preferences, slides)
+        return self._project(ball, target, preferences, gradient)
 
     def snap(self, position: Tensor) -> Tensor:
         """Return the legal perturbation that a position stands for."""
-        ball = self._ball_at(position)
-        is_priced = self.switches is not None and self.switches.prices is not None
-        delta = ball.round(ball.project(position) if is_priced else position)
-        if self.switches is not None:
-            delta = self._with_preferences(self.switches.choose(position), delta)
-        elif self.held is not None:
-            delta = torch.where(self.held != 0, self.held, delta)
+        if self.switches is None and self.held is None:
+            delta = self._ball.round(position)
+        else:
+            switched = self._switched(position)
+            ball = self._ball_after(switched)
+            slides = ball.project(position) if self._is_coupled else position
+            mask = switched != 0 if self.switches is None else self.switches.mask
+            delta = torch.where(mask, switched, ball.round(slides))
         return (
             delta if self.related is None else self.related.complete(delta, self.grid)
         )
@@ -226,9 +219,11 @@ class Region:
             position, multipliers = held._ascend_linear(weights)
             assert part.related is not None
             priced, _ = part.related.relax(weights, multipliers, planes=True)
+            # Where many constraints meet, cutting one breaks another: step off them.
+            inside = held._project(held._ball, position, position, margin=_INNER_MARGIN)
             found = (
                 held.snap(position),
-                held.snap(held._inside(position)),
+                held.snap(inside),
                 part.snap(part._maximize_unrelated(priced)),
                 part.snap(part._maximize_unrelated(held.pull_back(position, weights))),
             )
@@ -263,6 +258,8 @@ class Region:
             ends = self.switches.hull(*ends)
         elif self.held is not None:
             ends = self.low + self.held.clamp_max(0), self.high + self.held.clamp_min(0)
+        if self.jumps is not None:
+            ends = self.jumps.hull(*ends)
         return ends if self.related is None else self.related.hull(*ends)
 
     @property
@@ -271,69 +268,111 @@ class Region:
             self.norm, self.low, self.high, self.grid, self.radius, self.max_moves
         )
 
+    @property
+    def _is_coupled(self) -> bool:
+        """Whether the switches that are made limit the slides."""
+        is_priced = self.switches is not None and self.switches.prices is not None
+        return is_priced or self.jumps is not None
+
     def _ball_at(self, position: Tensor) -> Ball:
         """Return what the switches of a position leave for the numeric columns."""
-        if self.switches is None or self.switches.prices is None:
+        if self.switches is None or not self._is_coupled:
             return self._ball
-        spent = self.switches.spent(self.switches.choose(position))
-        return self._ball.after_spending(spent)
+        return self._ball_after(self.switches.choose(position))
 
-    def _switched(self, position: Tensor) -> Tensor:
-        if self.switches is not None:
-            return self.switches.choose(position)
-        return self.zeros() if self.held is None else self.held
+    def _ball_after(self, switched: Tensor) -> Ball:
+        ball = self._ball
+        if self.switches is not None and self.switches.prices is not None:
+            ball = ball.after_spending(self.switches.spent(switched))
+        return ball if self.jumps is None else self.jumps.close(ball, switched)
+
+    def _switched(self, position: Tensor, switches: Switches | None = None) -> Tensor:
+        """Return the switches that a position asks for, among `switches` or all."""
+        if (switches := switches or self.switches) is not None:
+            delta = switches.choose(position)
+        else:
+            delta = self.zeros() if self.held is None else self.held
+        return delta if self.jumps is None else self.jumps.complete(delta, position)
 
     def _with_preferences(self, preferences: Tensor, slides: Tensor) -> Tensor:
-        if self.switches is None:
-            return slides
-        return torch.where(self.switches.mask, preferences, slides)
+        if self.switches is not None:
+            return torch.where(self.switches.mask, preferences, slides)
+        if self.jumps is not None:
+            return self.jumps.put(slides, self.jumps.project(preferences))
+        return slides
+
+    def _project(
+        self,
+        ball: Ball,
+        target: Tensor,
+        preferences: Tensor,
+        gradient: Tensor | None = None,
+        margin: float = 0.0,
+    ) -> Tensor:
+        """Project the slides of `target`, in the metric of a step along `gradient`."""
+        if self.related is None:
+            return self._with_preferences(preferences, ball.project(target))
+        metric = ball.metric(torch.ones_like(target) if gradient is None else gradient)
+        slides, _ = self.related.project(
+            ball, target, metric, self._switched(preferences), margin=margin
+        )
+        return self._with_preferences(preferences, slides)
+
+    def _preferring(self, weights: Tensor, jumps: Tensor | None = None) -> Tensor:
+        """Return a position in which each level has what it adds to `weights` · δ."""
+        if self.jumps is None:
+            return weights
+        # Under a shared budget, the plans weigh a blank against its column's slide.
+        box = self._ball if isinstance(self.norm, LInf) else None
+        return self.jumps.credit(weights, jumps, box)
 
     def _step_preferences(
         self, position: Tensor, gradient: Tensor, size: float | Tensor
     ) -> Tensor:
         """A long step takes the gradient's favourite levels, and a short one fewer."""
-        if (switches := self.switches) is None:
-            return position
-        pull = gradient * switches.mask
-        if switches.prices is not None:
-            # A level must also beat what its cost would have bought in other columns.
-            left = (1 - switches.prices).clamp_min(0) ** (1 / self.norm.order)
-            forgone = self._ball.upper_bound(gradient, tight=False)[:, None] * (
-                1 - left
-            )
-            pull = pull.scatter_add(1, switches.own_coordinates, forgone)
-        pull = pull / pull.abs().amax(dim=1, keepdim=True).clamp_min(1e-30)
-        if isinstance(size, Tensor):
-            return position.lerp(pull, (2 * size).to(position).clamp_max(1))
-        return position.lerp(pull, min(2 * size, 1))
+        pull, jumps = gradient, None
+        if self.jumps is not None:
+            jumps = self.jumps.step(position, gradient, size, self._switched(position))
+            pull = self.jumps.put(self._preferring(gradient, jumps), 0 * jumps)
+        if (switches := self.switches) is not None:
+            pull = pull * switches.mask
+            if switches.prices is not None:
+                # A level must also beat what its cost would buy in other columns.
+                left = (1 - switches.prices).clamp_min(0) ** (1 / self.norm.order)
+                most = self._ball.upper_bound(gradient, tight=False)[:, None]
+                pull = pull.scatter_add(1, switches.own_coordinates, most * (1 - left))
+            pull = pull / pull.abs().amax(dim=1, keepdim=True).clamp_min(1e-30)
+            if isinstance(size, Tensor):
+                position = position.lerp(pull, (2 * size).to(position).clamp_max(1))
+            else:
+                position = position.lerp(pull, min(2 * size, 1))
+        return position if self.jumps is None else self.jumps.put(position, jumps)
 
     def _maximize_unrelated(self, weights: Tensor) -> Tensor:
         """Maximise as if there were no formulas and no constraints."""
-        switches, ball = self.switches, self._ball
-        if switches is None or switches.prices is None:
-            delta = ball.maximize(weights)
-            is_plain = switches is None and self.held is None
-            return delta if is_plain else delta + self._switched(weights)
-        choices = (switches.within(plan).choose(weights) for plan in switches.plans)
-        deltas = (
-            chosen + ball.after_spending(switches.spent(chosen)).maximize(weights)
-            for chosen in choices
-        )
+        if (switches := self.switches) is None and self.held is None:
+            return self._ball.maximize(weights)
+        plans = [switches.within(plan) for plan in switches.plans] if switches else []
+        position = self._preferring(weights)
+        choices = (self._switched(position, plan) for plan in plans or [None])
+        deltas = (made + self._ball_after(made).maximize(weights) for made in choices)
         return reduce(partial(better, weights), deltas)
 
     def _bound_unrelated(self, weights: Tensor, tight: bool) -> Tensor:
         """Bound `weights` · δ, (n_rows,), without formulas and constraints."""
-        switches, ball, fixed = self.switches, self._ball, weights.detach()
+        if (switches := self.switches) is None and self.held is None:
+            return self._ball.upper_bound(weights, tight)
+        position = self._preferring(weights.detach())
         if switches is None or switches.prices is None:
-            bound = ball.upper_bound(weights, tight)
-            if switches is None and self.held is None:
-                return bound
-            return bound + (weights * self._switched(fixed)).sum(dim=1)
+            made = self._switched(position)
+            bound = self._ball_after(made).upper_bound(weights, tight)
+            return bound + (weights * made).sum(dim=1)
         bounds, free = [], replace(switches, prices=None)
         for plan in switches.plans:
             spent = switches.prices[:, plan.paid].sum(dim=1, keepdim=True)
-            bound = ball.after_spending(spent).upper_bound(weights, tight)
-            bound = bound + (weights * free.within(plan).choose(fixed)).sum(dim=1)
+            ball = self._ball.after_spending(spent).without(plan.closed)
+            made = self._switched(position, free.within(plan))
+            bound = ball.upper_bound(weights, tight) + (weights * made).sum(dim=1)
             bounds.append(bound.masked_fill(spent[:, 0] > 1 + 1e-6, -torch.inf))
         return torch.stack(bounds).amax(dim=0)
 
@@ -346,17 +385,6 @@ class Region:
             relaxed, shift = self.related.relax(weights, multipliers, planes)
             bounds.append(self._bound_unrelated(relaxed, tight) + shift)
         return reduce(torch.minimum, bounds)
-
-    def _inside(self, position: Tensor) -> Tensor:
-        """Step off the constraints: where many meet, cutting one breaks another."""
-        assert self.related is not None
-        metric, switched = (
-            self._ball.metric(torch.ones_like(position)),
-            self._switched(position),
-        )
-        return self.related.project(
-            self._ball, position, metric, switched, margin=_INNER_MARGIN
-        )[0]
 
     def _undecided(self, delta: Tensor) -> Tensor:
         """List the rows on which the relations may give another maximum than δ."""
@@ -384,4 +412,4 @@ class Region:
                 multipliers,
             )
         assert multipliers is not None
-        return position, multipliers
+        return self._with_preferences(self._preferring(weights), position), multipliers

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._threat import Adversary, Relations
+from .._threat import Limits, Relations
 from .ball import Ball, toward_zero
 from .norms import rounding_error
 
@@ -40,9 +40,7 @@ class Related:
     sources: _Sources
     switching: Tensor  # every coordinate of the categories that hold a source
     places: Tensor  # (n_derived,): of the derived columns, among the related ones
-    coordinates: (
-        Tensor  # (n_derived,): and among the coordinates, where their unit is 1
-    )
+    coordinates: Tensor  # (n_derived,): and among the coordinates, with a unit of 1
     matrix: Tensor  # (n_constraints, n_related)
     cells: Tensor  # (n_rows, n_related)
     slack: Tensor  # (n_rows, n_constraints)
@@ -51,14 +49,9 @@ class Related:
     ends: Tensor  # (n_rows, n_derived, 4): below, above, low and high
 
     @classmethod
-    def around(
-        cls,
-        adversary: Adversary,
-        cells: np.ndarray,
-        box: tuple[np.ndarray, np.ndarray],
-        device: torch.device,
-    ) -> "Related":
-        """Bind rows of cells, whose editable columns move within `box`."""
+    def around(cls, limits: Limits, device: torch.device) -> "Related":
+        adversary, cells = limits.adversary, limits.cells
+        box = adversary.categories.widen(cells, limits.low, limits.high)
         relations, appended = adversary.relations, adversary.categories.appended
         columns, places = relations.columns, relations.derived_places
         sources = []
@@ -95,7 +88,7 @@ class Related:
             tensor(columns[places]),
             tensor(relations.matrix[:, columns]),
             tensor(related),
-            tensor(relations.slack(cells).clip(max=_UNBOUNDED)),
+            tensor(limits.slack.clip(max=_UNBOUNDED)),
             tensor(slopes),
             tensor(ends.clip(-_UNBOUNDED, _UNBOUNDED)),
         )

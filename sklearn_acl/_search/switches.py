@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._threat import Adversary, Plan
+from .._threat import Limits, Plan
 from .norms import rounding_error
 
 
@@ -18,10 +18,9 @@ class Switches:
     """
 
     coordinates: Tensor  # (n_groups, n_levels), padded with levels that none can enter
-    can_enter: Tensor  # (n_groups, n_levels)
     own: Tensor  # (n_rows, n_groups): the position of each row's own level
     can_switch: Tensor  # (n_rows, n_groups)
-    mask: Tensor  # (n_coordinates,): true on every coordinate of a group
+    mask: Tensor  # (n_coordinates,): true on every coordinate of a group or a jump
     # The levels that can be entered, without the padding: coordinates, and groups.
     targets: Tensor
     target_groups: Tensor
@@ -31,37 +30,25 @@ class Switches:
     plans: tuple[Plan, ...] = ()
 
     @classmethod
-    def around(
-        cls,
-        adversary: Adversary,
-        coordinates: np.ndarray,
-        attacked: np.ndarray,
-        share: np.ndarray,
-        like: Tensor,
-    ) -> "Switches | None":
-        """Bind the categories to rows, or return None if no level can be entered.
-
-        `coordinates` has shape (n_rows, n_coordinates), `attacked` (n_rows,), and
-        `share`, the multiple of ε that each row gets, (n_rows, 1) or (1, 1).
-        """
-        categories = adversary.categories
+    def around(cls, limits: Limits, like: Tensor) -> "Switches | None":
+        """Return None if no level can be entered."""
+        categories = limits.adversary.categories
         if not categories.can_enter.any():
             return None
-        own, can_switch = categories.locate(coordinates)
-        sizes = categories.sizes(share)
+        mask = np.isin(np.arange(categories.n_coordinates), categories.coordinates)
+        mask[[gap.jump for gap in categories.gaps.values()]] = True
         arrays = (
             categories.coordinates,
-            categories.can_enter,
-            own,
-            can_switch & attacked[:, None] & (sizes <= 1),
-            np.isin(np.arange(categories.n_coordinates), categories.coordinates),
+            limits.own,
+            limits.can_switch,
+            mask,
             categories.coordinates[categories.can_enter],
             categories.can_enter.nonzero()[0],
         )
         prices = None
         if categories.plans:
-            prices = torch.as_tensor(sizes.clip(max=2) ** adversary.threat.norm)
-            prices = prices.to(like).expand(len(own), -1)
+            sizes = limits.switch_sizes.clip(max=2) ** limits.adversary.threat.norm
+            prices = torch.as_tensor(sizes).to(like).expand(len(like), -1)
         tensors = (torch.as_tensor(array, device=like.device) for array in arrays)
         return cls(*tensors, categories.limit, prices, categories.plans)  # type: ignore[call-arg, arg-type]
 

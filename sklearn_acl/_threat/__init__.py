@@ -2,12 +2,14 @@
 
 from .adversary import Adversary, whole_steps
 from .categories import Plan
+from .limits import Limits
 from .model import ThreatModel, check_threat
 from .relations import Relations
 from .training import training_adversary
 
 __all__ = [
     "Adversary",
+    "Limits",
     "Plan",
     "Relations",
     "ThreatModel",

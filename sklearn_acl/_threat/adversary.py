@@ -16,6 +16,7 @@ from .categories import Categories
 from .columns import describe, find_columns, per_column, reject
 from .expressions import quote
 from .formulas import Formula, resolve_formulas
+from .limits import Limits
 from .mistakes import check_bounds_are_ends
 from .model import COLUMN_FIELDS, ThreatModel, check_threat
 from .relations import Constraint, Relations, resolve_constraints
@@ -154,6 +155,14 @@ class Adversary:
         """Return rows as a network reads them: cells, then one-hot categories."""
         return self.categories.expand(self.table.rows(rows))
 
+    def limits(
+        self,
+        rows: np.ndarray,
+        attacked: np.ndarray | None = None,
+        share: np.ndarray | None = None,
+    ) -> Limits:
+        return Limits(self, self.coordinates(rows), attacked, share)
+
     def budgets(self, cells: np.ndarray, share: np.ndarray | None = None) -> np.ndarray:
         """Return the radius of each cell in input units, (n_rows or 1, n_columns)."""
         budgets = self.epsilon * self._scales.of(cells)
@@ -220,16 +229,16 @@ class Adversary:
         self, rows: np.ndarray, delta: np.ndarray, share: np.ndarray | None = None
     ) -> np.ndarray:
         """Return where the threat allows a perturbation, whatever the row's class."""
-        before, budget = self.table.rows(rows), self.epsilon * (1 + _TOLERANCE)
+        limits = self.limits(rows, share=share)
+        before, budget = limits.cells, self.epsilon * (1 + _TOLERANCE)
         legal = self.cost(rows, delta) <= budget * (1 if share is None else share)
         moves = (delta * self.unit)[:, : self.table.n_columns]
-        low, high = self.box(before, np.ones(len(rows), dtype=bool), share)
         noise = _TOLERANCE * self.budget
-        fits = (low - noise <= moves) & (moves <= high + noise)
+        fits = (limits.low - noise <= moves) & (moves <= limits.high + noise)
         fits &= ~self.integer | (abs(moves - moves.round()) <= noise)
         fits |= self.relations.derived | self.categories.in_one_hot
         legal &= fits.all(axis=1)
-        legal &= self.categories.is_legal(self.categories.expand(before), delta)
+        legal &= self.categories.is_legal(limits.coordinates, delta)
         edited = self.categories.switch(before + self._slides(delta), delta)
         after, derived = self._derive(before, edited), self.relations.derived
         legal &= (np.isfinite(after) == np.isfinite(before))[:, derived].all(axis=1)

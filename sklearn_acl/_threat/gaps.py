@@ -36,6 +36,9 @@ class Gap(NamedTuple):
         low, high = (np.nan, np.nan) if fill is None else _range(table, column, fill)
         if whole:
             low, high = np.ceil(low), np.floor(high)
+        elif fill is not None:  # a narrow float must not round out of the range
+            ends = np.tile([[low], [high]], table.n_columns)
+            low, high = table.as_stored(0 * ends + (low + high) / 2, ends)[:, column]
         if low > high:
             raise ValueError(
                 f"The threat's fill for integer column {table.describe(column)} holds "

@@ -75,13 +75,9 @@ def _check_within_bounds(adversary: Adversary) -> None:
 
 
 def _moves_a_cell(adversary: Adversary) -> bool:
-    table, categories = adversary.table, adversary.categories
-    is_affordable = categories.sizes(np.ones((1, 1))) <= 1
-    parts = slices(table.n_rows, len(adversary.unit), _CELLS_PER_LOOK)
-    for part in parts if adversary.moves_anything else ():
-        cells = table.rows(part)
-        low, high = adversary.box(cells, np.ones(len(cells), dtype=bool))
-        can_switch = categories.locate(categories.expand(cells))[1]
-        if (low < high).any() or (can_switch & is_affordable).any():
-            return True
-    return False
+    rows = np.arange(adversary.table.n_rows)
+    parts = slices(len(rows), len(adversary.unit), _CELLS_PER_LOOK)
+    return adversary.moves_anything and any(
+        (limits.low < limits.high).any() or limits.can_switch.any()
+        for limits in (adversary.limits(rows[part]) for part in parts)
+    )
