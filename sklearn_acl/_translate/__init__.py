@@ -19,6 +19,7 @@ from .heads import (
     link_of,
     lower_classifier,
     matches,
+    naive_bayes_weights,
     probabilities,
     ranks_by_probability,
 )
@@ -50,6 +51,7 @@ __all__ = [
     "lower_front",
     "matches",
     "missing_markers",
+    "naive_bayes_weights",
     "numeric_columns",
     "overridden",
     "probabilities",

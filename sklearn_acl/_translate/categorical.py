@@ -7,13 +7,14 @@ from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
-from sklearn.impute import SimpleImputer
+from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 
 from .._data.labels import is_missing, is_number
 from .._data.table import Table
 from .._memory import slices
-from .circuit import Forms, as_number, same_level
+from .calling import CannotCallError
+from .circuit import Circuit, Forms, as_number, same_level
 from .columns import Columns, Origin
 from .dispatch import call_quietly, refuse, translate
 from .edits import Output
@@ -27,8 +28,9 @@ def _simple_imputer(imputer: SimpleImputer, columns: Columns) -> Columns:
     is_filled, blank = _filled_cells(imputer, columns)
     numbers = np.array([as_number(fill) for fill in fills], dtype=np.float64)
     jumps = sparse.diags_array(np.nan_to_num(numbers) - blank)
+    markers = [imputer.missing_values, *[None] * _fills_none(imputer)]
     origins = [
-        origin and origin.replacing(imputer.missing_values, fill)
+        origin and origin.mapping((marker, fill) for marker in markers)
         for origin, fill in zip(columns.origins, fills, strict=True)
     ]
     filled = replace(
@@ -46,15 +48,37 @@ def _simple_imputer(imputer: SimpleImputer, columns: Columns) -> Columns:
     )
 
 
-def _filled_cells(imputer: SimpleImputer, columns: Columns) -> tuple[Forms, np.ndarray]:
-    """Return which cells the imputer fills, and what their forms give until then."""
-    circuit, marker = columns.circuit, imputer.missing_values
-    if is_missing(marker) and marker is not None:
+@translate.register(MissingIndicator)
+def _missing_indicator(step: MissingIndicator, columns: Columns) -> Columns:
+    flags = Columns.complete(columns.circuit, _filled_cells(step, columns)[0])
+    if step.error_on_new:
+        others = np.setdiff1d(np.arange(len(columns)), step.features_)
+        columns.circuit.never_missing.append(flags.values[others].indices)
+    if not columns.is_numeric.all():
+        refuse(step, "whether it takes None as missing depends on the dtype")
+    return flags.select(step.features_)
+
+
+def _fills_none(step: SimpleImputer | MissingIndicator) -> bool:
+    """Whether None counts as NaN: in a cast to float, or if pandas' NA is sought."""
+    marker, dtype = step.missing_values, getattr(step, "statistics_", np.zeros(0)).dtype
+    is_nan = isinstance(marker, float | np.floating)
+    return (
+        is_missing(marker) and marker is not None and not (is_nan and dtype.kind == "O")
+    )
+
+
+def _filled_cells(
+    step: SimpleImputer | MissingIndicator, columns: Columns
+) -> tuple[Forms, np.ndarray]:
+    """Return which cells count as missing, and what their forms give until then."""
+    circuit, marker = columns.circuit, step.missing_values
+    if _fills_none(step):
         return circuit.widen(columns.missing), columns.blank
     flags = [
         {
             flag: 1.0
-            for flag, level in _levels(imputer, columns, position, [marker]).items()
+            for flag, level in _levels(step, columns, position, [marker]).items()
             if same_level(level, marker)
         }
         for position in range(len(columns))
@@ -91,20 +115,8 @@ def _category_encoder(encoder: Encoder, columns: Columns) -> Columns:
 
 
 def _origin(step: object, columns: Columns, position: int) -> Origin:
-    """Return the raw column that a step reads, which must not move by fractions."""
-    adversary, origin = columns.circuit.adversary, columns.origins[position]
-    if origin is None:
+    if (origin := columns.origins[position]) is None:
         refuse(step, "it compares values that an earlier step has computed")
-    if (
-        adversary.can_change[origin.column]
-        and origin.column not in adversary.categories.appended
-        and not np.isnan(adversary.table.column(origin.column)).all()
-    ):
-        raise ValueError(
-            f"{type(step).__name__} looks for exact values in column "
-            f"{adversary.table.describe(origin.column)}, which the threat moves as a "
-            "number. List that column in the threat's categories or immutable."
-        )
     return origin
 
 
@@ -124,8 +136,36 @@ def _levels(
         if not all(is_number(level) or is_missing(level) for level in levels):
             _check_all_missing(step, circuit.adversary.table, column)
             levels = [level for level in levels if is_missing(level)] or [np.nan]
+        _check_stays(step, circuit, column, levels)
         flags = [circuit.cell_flag(column, as_number(v) or 0.0) for v in levels]
     return dict(zip(flags, map(origin.trace, levels), strict=True))
+
+
+def _check_stays(step: object, circuit: Circuit, column: int, sought: list) -> None:
+    """Refuse a numeric column in which a slide or a fill can reach a sought value."""
+    adversary, table = circuit.adversary, circuit.adversary.table
+    if not adversary.can_change[column]:
+        return
+    name, marker = table.describe(column), table.markers[column]
+    if isinstance(step, SimpleImputer | MissingIndicator) and all(
+        is_missing(level) or level == marker for level in sought
+    ):
+        if any(map(is_number, sought)) and (
+            circuit.reaches_marker[column] or adversary.relations.derived[column]
+        ):
+            raise CannotCallError(
+                f"The threat's bounds let column {name} slide onto {marker:g}, which "
+                f"{type(step).__name__} reads as missing.",
+                "Give it bounds that leave that value out and, if the attacker may "
+                "leave the cell empty, list it in blank.",
+            )
+        return
+    if column in adversary.categories.gaps or not np.isnan(table.column(column)).all():
+        raise ValueError(
+            f"{type(step).__name__} looks for exact values in column {name}, which the "
+            "threat moves as a number. List that column in the threat's categories or "
+            "immutable."
+        )
 
 
 def _check_all_missing(step: object, table: Table, column: int) -> None:

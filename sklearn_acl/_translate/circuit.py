@@ -102,7 +102,13 @@ class Circuit:
         return self.cell_flag(column, position)
 
     def cell_flag(self, column: int, cell: float) -> int:
-        """Return the register that says that a raw cell, which stays put, is `cell`."""
+        """Return the register that says that a raw cell is `cell`.
+
+        No slide may change that. Filling and blanking do, for the column's gaps.
+        """
+        gap = self.adversary.categories.gaps.get(column)
+        if gap is not None and same_level(cell, gap.marker):
+            return 1 + gap.missing
         if np.isnan(cell):
             return int(self.missing_flags[column])
         if (column, cell) not in self.flags:
@@ -157,6 +163,17 @@ class Circuit:
     def find_rows(self) -> RowFinder:
         return RowFinder(self.adversary)
 
+    @cached_property
+    def reaches_marker(self) -> np.ndarray:
+        """The mask of the raw columns in which a cell can slide onto their marker."""
+        adversary, table = self.adversary, self.adversary.table
+        found = np.zeros(table.n_columns, dtype=bool)
+        for cells in table.batches(np.arange(table.n_columns)):
+            low, high = adversary.box(cells, np.ones(len(cells), dtype=bool))
+            move = table.markers - cells
+            found |= ((low <= move) & (move <= high) & (move != 0)).any(axis=0)
+        return found
+
     def sources(self, forms: Forms) -> sparse.csr_array:
         """Return the mask, (n_forms, n_raw_columns), of what each form depends on."""
         # Walking backwards never needs the columns of every register, which after a
@@ -194,6 +211,8 @@ class Circuit:
         owners[1 + columns] = owners[self.missing_flags] = columns
         for column, (_, block) in self.adversary.categories.appended.items():
             owners[1 + block] = column
+        for column, gap in self.adversary.categories.gaps.items():
+            owners[1 + np.array([gap.missing, gap.jump])] = column
         owners[list(self.flags.values())] = [column for column, _ in self.flags]
         own = np.flatnonzero(owners >= 0)
         cells = np.ones(len(own)), (own, owners[own])

@@ -98,6 +98,8 @@ class Columns:
                 values[j][1 + column] = missing[j][
                     circuit.cell_flag(column, np.nan)
                 ] = 1
+            if (gap := circuit.adversary.categories.gaps.get(column)) is not None:
+                values[j][1 + gap.jump] = 1
             for position, level in enumerate(levels or ()):
                 if (number := as_number(origin.trace(level))) is None:
                     is_numeric[j] = False
@@ -200,10 +202,14 @@ class Columns:
 
     def jump(self) -> np.ndarray:
         """Return about how far one category switch can move each column."""
-        registers = 1 + self.circuit.adversary.categories.switchable()
+        categories = self.circuit.adversary.categories
+        registers = 1 + categories.switchable()
         if not len(registers):
             return np.zeros(len(self))
-        return abs(self.values[:, registers]).max(axis=1).toarray().ravel()
+        jumps = abs(self.values[:, registers]).max(axis=1).toarray().ravel()
+        # An imputed column weighs its missing flag by a value, which is no distance.
+        fills = [1 + gap.jump for gap in categories.gaps.values()]
+        return jumps * (abs(self.values[:, fills]).sum(axis=1) == 0)
 
     def raw_columns(self) -> np.ndarray:
         """Return the mask of the raw columns that any of these depends on."""
@@ -230,6 +236,7 @@ class Columns:
         """Return the network from a row's coordinates to these columns."""
         complete = np.zeros(self.circuit.n_registers, dtype=bool)
         complete[np.concatenate([*self.circuit.never_missing, self._flags()])] = True
+        _check_blanks(self.circuit, complete)
         return compile_network(self.circuit, self.values, complete)
 
     def compile_with_missing(self) -> Network:
@@ -256,6 +263,7 @@ class Columns:
                 "Cannot take a gradient through a numeric step: it reads text, dates "
                 "or other objects.",
                 "Convert those columns to numbers, or pass attack=QueryAttack().",
+                "it reads text, dates or other objects",
             )
         return self.values
 
@@ -270,3 +278,17 @@ class Columns:
     def _shifted(self, values: Forms, shift: ArrayLike) -> Forms:
         constant = np.broadcast_to(np.asarray(shift, np.float64), values.shape[0])
         return self.circuit.widen(values) + self.circuit.widen(constant[:, None])
+
+
+def _check_blanks(circuit: Circuit, complete: np.ndarray) -> None:
+    """Refuse a blank in a column whose NaN the model would reject."""
+    table, categories = circuit.adversary.table, circuit.adversary.categories
+    entered = np.zeros_like(complete)
+    entered[1 + categories.coordinates[categories.can_enter]] = True
+    rejected = circuit.read(np.flatnonzero(entered & complete))
+    if len(columns := circuit.sources(rejected).indices):
+        raise ValueError(
+            f"The threat leaves column {table.describe(columns[0])} empty, but the "
+            "model takes no missing value there. Put a SimpleImputer before the steps "
+            "that read it, or take it out of blank."
+        )

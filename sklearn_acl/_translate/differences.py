@@ -56,6 +56,13 @@ class Differences:
             positions = 1 + len(self.coordinates) + np.arange(len(block))
             self._levels[column] = cells, positions
             self.coordinates = np.append(self.coordinates, block)
+        # For each column to fill or blank: where present, missing and jump are.
+        self._gaps: dict[int, np.ndarray] = {}
+        for column, gap in adversary.categories.gaps.items():
+            if column in columns:
+                self._gaps[column] = 1 + len(self.coordinates) + np.arange(3)
+                block = gap.present, gap.missing, gap.jump
+                self.coordinates = np.append(self.coordinates, block)
         self._is_whole = adversary.integer | adversary.categories.in_one_hot
         self._find_dependencies(edits)
 
@@ -100,7 +107,25 @@ class Differences:
             targets = np.tile(levels[tried, None, None], (1, len(rows), 1))
             gains = trial.one_by_one(np.array([column]), targets)
             slopes[:, positions[tried]] = gains[..., 0].T
+        for column, positions in self._gaps.items():
+            slopes[:, positions] = self._gap_slopes(trial, column, x)
         return np.where(np.isfinite(slopes), slopes, 0)
+
+    def _gap_slopes(self, trial: "_Trial", column: int, x: np.ndarray) -> np.ndarray:
+        """Fit slopes to the gains of an empty cell, and of the ends of its values."""
+        gap, cell = (
+            self._adversary.categories.gaps[column],
+            x[:, 1 + self._numeric.searchsorted(column)],
+        )
+        _, missing, jump = x[:, self._gaps[column]].T
+        is_fill = ((missing > 0.5) == (jump == 0)) & ~np.isnan(gap.low)
+        ends = np.where(is_fill, [[gap.low], [gap.high]], cell)
+        targets = np.vstack([ends, np.full(len(x), gap.marker)])
+        low, high, empty = trial.one_by_one(np.array([column]), targets[..., None])[
+            ..., 0
+        ]
+        slope = (high - low) / np.maximum(ends[1] - ends[0], np.finfo(float).tiny)
+        return np.column_stack([low - slope * (ends[0] - cell), empty, slope])
 
     def _decode(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the positions of some rows in the table, and their edited cells."""
@@ -113,6 +138,14 @@ class Differences:
         moved = np.where(is_rounding, legal, moved)
         before = cells[:, numeric]
         cells[:, numeric] = np.where(np.isfinite(before), moved, before)
+        for column, positions in self._gaps.items():
+            gap, (_, missing, jump) = (
+                adversary.categories.gaps[column],
+                x[:, positions].T,
+            )
+            value = moved[:, numeric.searchsorted(column)] + jump
+            value = value.round() if gap.is_whole else value
+            cells[:, column] = np.where(missing > 0.5, gap.marker, value)
         for column, (levels, positions) in self._levels.items():
             cells[:, column] = levels[x[:, positions].argmax(axis=1)]
         return rows, cells
@@ -143,7 +176,10 @@ class Differences:
         with np.errstate(invalid="ignore"):  # an infinite cell does not move
             moves = moves.clip(np.fmin(lower - cells, 0), np.fmax(upper - cells, 0))
         moves = np.where(self._is_whole[columns], moves.round(), moves)
-        is_move = np.isfinite(cells) & (np.abs(moves) > _ROUNDING * unit)
+        is_there = np.isfinite(cells) & (
+            cells != self._adversary.table.markers[columns]
+        )
+        is_move = is_there & (np.abs(moves) > _ROUNDING * unit)
         return np.where(is_move, moves, 0)
 
     def _find_dependencies(self, edits: Edits) -> None:
@@ -196,7 +232,7 @@ class _Trial:
     def one_by_one(self, columns: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Try each target alone. Both it and the result are (n_moves, n_rows, k)."""
         gains, before = np.zeros(targets.shape), self._cells[:, columns]
-        trials = np.argwhere((targets != before) & np.isfinite(targets - 0 * before))
+        trials = np.argwhere(~np.isclose(targets, before, 0, 0, equal_nan=True))
         for part in slices(len(trials), self._row_size):
             move, row, position = trials[part].T
             cells = self._cells[row]

@@ -90,6 +90,7 @@ def refuse(
     raise error(
         f"Cannot take a gradient through {type(step).__name__}: {reason}.",
         "Replace that step, or pass attack=QueryAttack(), which needs no gradient.",
+        reason,
     )
 
 

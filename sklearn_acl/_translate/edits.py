@@ -113,14 +113,25 @@ class Edits:
         versions = versions.clip(np.fmin(lower, cells), np.fmax(upper, cells))
         # Levels and derived columns have no range, so they take other rows' values.
         has_no_range = adversary.can_change & (adversary.budget == 0)
+        for column, gap in adversary.categories.gaps.items():
+            has_no_range[column], is_empty = False, gap.is_empty(cells[:, column])
+            if not np.isnan(gap.low):
+                versions[1:, is_empty, column] = [[gap.low], [gap.high], [gap.high]]
+            if gap.can_blank:
+                versions[1, ~is_empty & (rng.random(len(rows)) < 0.5), column] = (
+                    gap.marker
+                )
         for column in np.flatnonzero(has_no_range).tolist():
             values = cells[:, column]
             if column in adversary.categories.appended:
                 values = adversary.categories.appended[column][0]
             is_there = np.isfinite(cells[:, column])
+            if adversary.categories.has_gaps[column]:
+                is_there[:] = True
+            else:
+                values = values[np.isfinite(values)]
             if is_there.any():
-                drawn = rng.choice(values[np.isfinite(values)], (3, is_there.sum()))
-                versions[1:, is_there, column] = drawn
+                versions[1:, is_there, column] = rng.choice(values, (3, is_there.sum()))
         return cls(adversary, rows, versions)
 
     def stacked(self) -> tuple[np.ndarray, np.ndarray]:

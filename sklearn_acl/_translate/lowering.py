@@ -71,7 +71,7 @@ def _read_or_call(transformer: BaseEstimator, columns: Columns, path: Path) -> C
     except CannotCallError:
         raise
     except UnsupportedError as refusal:
-        why = refusal.problem.removesuffix(".").split(": ", 1)[-1]
+        why = refusal.reason
     else:
         if not why_untrusted(transformer) or agrees_on_edited_rows(outputs, path):
             return outputs

@@ -13,9 +13,8 @@ from sklearn.preprocessing import (
 )
 from sklearn.random_projection import GaussianRandomProjection, SparseRandomProjection
 
-from .._exceptions import UnsupportedError
 from .columns import Columns
-from .dispatch import translate
+from .dispatch import refuse, translate
 from .monotone import clip, elementwise
 
 SCALERS = (StandardScaler, MinMaxScaler, MaxAbsScaler, RobustScaler)
@@ -96,14 +95,14 @@ def _tfidf(step: TfidfTransformer, columns: Columns) -> Columns:
     if step.sublinear_tf and columns.path is None:
         columns = elementwise(columns, "log_frequency")
     elif step.sublinear_tf:
-        _check_counts(columns)
+        _check_counts(step, columns)
         columns = elementwise(columns, "log_count")
     if hasattr(step, "idf_"):
         columns = columns.rescale(step.idf_)
     return columns if step.norm is None else columns.normalize(_NORMS[step.norm])
 
 
-def _check_counts(columns: Columns) -> None:
+def _check_counts(step: TfidfTransformer, columns: Columns) -> None:
     """Refuse inputs that may lie between 0 and 1, where 1 + log(x) has no bound."""
     adversary, read = columns.circuit.adversary, columns.raw_columns()
     is_raw = all(origin and not origin.replacements for origin in columns.origins)
@@ -112,8 +111,8 @@ def _check_counts(columns: Columns) -> None:
         or (read & adversary.can_change & ~adversary.integer).any()
         or adversary.table.fractional(read & ~adversary.integer).any()
     ):
-        raise UnsupportedError(
-            "Cannot take a gradient through TfidfTransformer: with sublinear_tf=True "
-            "it needs whole counts, straight from X, that the threat lists as integer.",
-            "List them there, or set sublinear_tf=False.",
+        refuse(
+            step,
+            "with sublinear_tf=True it needs whole counts, straight from X, that the "
+            "threat lists as integer",
         )

@@ -8,13 +8,14 @@ from .._threat import Adversary
 class RowFinder:
     """Maps rows, moved or not, to rows of the table that they could be edits of.
 
-    The two agree in every column that cannot change, and in their missing and infinite
-    cells. That is all that a constant depends on, and all that a called step needs to
-    copy from the user's container.
+    The two agree in every column that cannot change, and in the missing and infinite
+    cells that stay so. That is all that a constant depends on, and all that a called
+    step needs to copy from the user's container.
     """
 
     def __init__(self, adversary: Adversary) -> None:
         self._can_change, table = adversary.can_change, adversary.table
+        self._has_gaps = adversary.categories.has_gaps
         parts = table.batches(np.arange(table.n_columns))
         hashes = np.concatenate([self._hashes(cells) for cells in parts])
         self._sorted, self._rows, inverse = np.unique(
@@ -30,7 +31,8 @@ class RowFinder:
         return self._rows[found]
 
     def _hashes(self, cells: np.ndarray) -> np.ndarray:
+        is_free = np.isfinite(cells) | (np.isnan(cells) & self._has_gaps)
         # Adding 0.0 and rewriting NaN leave one bit pattern for each value.
-        keys = np.where(self._can_change & np.isfinite(cells), 0, cells) + 0.0
+        keys = np.where(self._can_change & is_free, 0, cells) + 0.0
         keys[np.isnan(keys)] = np.nan
         return np.array([hash(key.tobytes()) for key in keys], dtype=np.int64)

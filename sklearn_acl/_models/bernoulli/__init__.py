@@ -1,0 +1,1 @@
+"""`BernoulliNB`, whose logits are linear in features that are on or off."""
