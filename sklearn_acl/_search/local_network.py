@@ -32,6 +32,15 @@ def _preprocessing_depth(modules: Sequence[nn.Module]) -> int:
     return depth
 
 
+def _inside_domain(layer: Monotone, low: Tensor, high: Tensor) -> Tensor:
+    """A box around switches holds values that no edit gives, such as no level at all."""
+    edges = layer.edges()
+    if max(edges) == -np.inf:
+        return low
+    edge = low.new_tensor(edges + [-np.inf] * (low.shape[1] - layer.width))
+    return low.where(low > edge, edge.lerp(high, 1 / 16))
+
+
 @dataclass(frozen=True)
 class LocalNetwork:
     """A network around fixed rows: a function from perturbations to outputs.
@@ -48,6 +57,7 @@ class LocalNetwork:
     # (2, n_rows, n_coordinates): the range of δ that a called step is explored over.
     box: Tensor | None = None
     offset: Tensor | None = None  # (n_rows, n_outputs), added last
+    has_switches: bool = False
 
     @classmethod
     def around(
@@ -70,7 +80,8 @@ class LocalNetwork:
         per_unit = sparse.diags_array(unit, dtype=np.float64)
         slopes = weight @ per_unit if sparse.issparse(weight) else weight * unit
         dtype = torch.float64 if depth else dtype
-        return cls(base.to(device, dtype), as_tensor(slopes).to(device, dtype), modules)
+        first = base.to(device, dtype), as_tensor(slopes).to(device, dtype)
+        return cls(*first, modules, has_switches=network.has_switches)
 
     @property
     def calls_steps(self) -> bool:
@@ -121,6 +132,8 @@ class LocalNetwork:
                 low, high = (end.to(layer.bias.dtype) for end in (low, high))
                 low, high = layer.interval(low, high)
             elif isinstance(layer, Monotone):
+                if self.has_switches and is_preprocessing(layer):
+                    low = _inside_domain(layer, low, high)
                 run, low, high = high - low, layer(low), layer(high)
                 if hidden or is_preprocessing(layer):
                     slope = ((high - low) / run).nan_to_num(0, 0, 0)

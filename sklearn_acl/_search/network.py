@@ -89,6 +89,11 @@ class Monotone(Nonlinearity):
         """The step that this stands for lies between f(x - blur) and f(x + blur)."""
         return 0.0
 
+    def edges(self) -> list[float]:
+        """Return where each column's domain starts."""
+        domain = maps.DOMAINS.get(getattr(self, "name", ""))
+        return [-np.inf if domain is None else domain.edge] * self.width
+
 
 class Activation(Monotone):
     def __init__(
@@ -173,6 +178,9 @@ class SideBySide(Monotone):
     def blur(self) -> Tensor | float:
         like = next(self.parameters())
         return torch.cat([like.new_zeros(p.width) + p.blur for p in self.parts])
+
+    def edges(self) -> list[float]:
+        return [edge for part in self.parts for edge in part.edges()]
 
     def function(self, x: Tensor) -> Tensor:
         runs = zip(self.parts, x.split(self.widths, dim=1), strict=True)

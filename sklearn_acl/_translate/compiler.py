@@ -41,7 +41,8 @@ def compile_network(circuit: Circuit, forms: Forms, complete: np.ndarray) -> Net
     registers = np.concatenate([coordinates, flag_registers, constant_registers])
     first = _affine(forms[:, registers], forms, len(registers) == len(coordinates))
     unproven = tuple(dict.fromkeys(circuit.unproven))
-    return Network(flags, first, tuple(layers[::-1]), unproven, constants)
+    has_switches = bool(circuit.adversary.categories.blocks)
+    return Network(flags, first, tuple(layers[::-1]), unproven, constants, has_switches)
 
 
 def _parallel_stages(stages: list[Stage]) -> list[list[Stage]]:

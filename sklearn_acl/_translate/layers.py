@@ -205,6 +205,7 @@ class Network:
     rest: tuple[Affine | Nonlinearity, ...]
     unproven: tuple[str, ...] = ()
     constants: Constants | None = None
+    has_switches: bool = False
 
     @property
     def is_linear(self) -> bool:
