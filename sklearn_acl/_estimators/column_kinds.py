@@ -1,6 +1,7 @@
 """Decide which columns of a raw table are numbers, categories or neither."""
 
 import re
+import unicodedata
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Hashable
@@ -20,9 +21,14 @@ _MIN_ROWS = 10  # of a level among many, which may be one person's name
 _MIN_SHARE = 0.002  # so a column has at most 500 levels
 _MIN_SHARE_AMONG_RARE = 0.05
 _ID_NAME = re.compile(r"(?i:(^|[\W_])id|^index|^row.?number|^)$|[a-z]I[Dd]$|^Unnamed: ")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
-    r"\s*(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(19|20)\d\d|\d\d?/\d\d?/\d\d)"
-    r"([ T]\d\d?:\d\d.*)?\s*"
+    rf"""( \d{{4}} ([-/.]) \d\d? \2 \d\d?            # 2024-01-31
+         | \d\d? ([-/.]) \d\d? \3 (19|20)\d\d     # 31.01.2024
+         | \d\d? / \d\d? / \d\d                    # 1/31/24
+         | (\d\d? [-\s] {_MONTH} | {_MONTH} \s \d\d?) ,? [-\s] (\d\d){{1,2}}
+         ) (,? [\sT] \d\d?:\d\d .*)?""",
+    re.VERBOSE | re.IGNORECASE,
 )
 _TIMES = np.datetime64 | np.timedelta64 | date | time | timedelta
 
@@ -75,7 +81,8 @@ def read_level(value: Any, as_text: bool = False) -> Any:
 
 def spelling(level: Any) -> str:
     """Return what stays of a level when it is typed again, or passes for a number."""
-    text = " ".join(str(level).casefold().split()).removesuffix(".0").lstrip("0")
+    text = " ".join(unicodedata.normalize("NFKC", str(level)).casefold().split())
+    text = text.removesuffix(".0").rstrip(".").lstrip("0")
     return {"true": "1", "false": ""}.get(text, text)
 
 
@@ -111,7 +118,7 @@ def _sort_levels(table: Table, column: int, wanted: list[Any]) -> tuple[str, lis
 
 
 def _is_date(value: Any) -> bool:
-    return isinstance(value, _TIMES) or bool(_DATE.fullmatch(str(value)))
+    return isinstance(value, _TIMES) or bool(_DATE.fullmatch(str(value).strip()))
 
 
 def _frequent(counts: Counter[Any]) -> set[Any]:

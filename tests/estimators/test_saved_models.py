@@ -82,7 +82,7 @@ def mixed_frame():
         categories={"country": ["de"]},
     )
     encoder = small_encoder(
-        preprocessor=orders_preprocessor(), threat=threat, column_maps=True
+        preprocessor=orders_preprocessor(), threat=threat, epsilon=0.1
     )
     return make_pipeline(encoder, LogisticRegression()), *orders(400), threat
 
@@ -216,7 +216,7 @@ def test_a_model_of_format_1_refits_with_its_own_layers_and_saves_again():
     for encoder, expected in saved["encoders"]:
         reopened = via_skops(encoder)
         np.testing.assert_allclose(reopened.transform(saved["X"]), expected, atol=1e-12)
-        reopened.fit(*encoder.reference_rows_[:2])
+        reopened.set_params(epsilon=0.1).fit(*encoder.reference_rows_[:2])
         assert len(reopened.layers_) == len(encoder.layers_)
 
 

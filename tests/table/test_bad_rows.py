@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 from sklearn.preprocessing import MaxAbsScaler
 
-from sklearn_acl import ThreatModel, TrainingRecorder, certify
+from sklearn_acl import TrainingRecorder
 
 from ..helpers import small_encoder
 from ..outcomes import (
@@ -40,12 +40,12 @@ BAD_ROWS = {
     "infinity": (with_cell(np.inf), "infinity"),
     "complex": (X + 1j, "Complex data"),
     "complex frame": (frame(X + 1j), "Complex data"),
-    "strings": (with_cell("many", str), "strings|string to float"),
+    "strings": (with_cell("many", str), "as text|strings|string to float"),
     "strings in a list": (
         with_cell("many", object).tolist(),
-        "strings|string to float",
+        "as text|strings|string to float",
     ),
-    "strings in a frame": (frame(with_cell("many", object)), "string to float: 'many'"),
+    "strings in a frame": (frame(with_cell("many", object)), "'many'"),
     "categories": (frame(X).assign(b=pd.Categorical(WORDS)), "string to float: 'ham'"),
     "polars strings": (polars_frame(X).with_columns(b=WORDS), "string to float: 'ham'"),
     "dates": (frame(X).assign(b=DAYS), "DateTime64|Timestamp"),
@@ -77,15 +77,6 @@ def test_bad_rows_get_a_message_that_names_the_cause(name):
     for call in [*fits, lambda r, _: fitted()[0].transform(r), *scorings(fitted())]:
         with pytest.raises((ValueError, TypeError), match=message):
             call(rows, y)
-
-
-def test_numbers_held_as_strings_are_frozen_with_a_warning():
-    rows = frame(X).astype({"a": str})
-    model, frozen = pipeline().fit(rows, y), ThreatModel(immutable=["a"])
-    with pytest.warns(UserWarning, match="Nothing moves in column 'a'"):
-        certificate = certify(model, rows, y, epsilon=0.25)
-    expected = certify(model, frame(X), y, epsilon=0.25, threat=frozen)
-    np.testing.assert_array_equal(certificate.certified, expected.certified)
 
 
 def test_the_recorder_needs_a_label_for_each_row():

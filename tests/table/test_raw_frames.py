@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.impute import SimpleImputer
 
 from sklearn_acl import ThreatModel, adversarial_examples, certify
+from sklearn_acl._estimators import DefaultPreprocessor
 
 from ..helpers import blobs, encoder, orders, orders_preprocessor, pipeline
 
@@ -157,7 +158,7 @@ def test_complete_numbers_get_no_preprocessor_and_a_later_gap_is_named():
         fitted.transform(rows.assign(items=np.nan))
 
 
-@pytest.mark.parametrize("level", ["DE", " de", "de\xa0"])
+@pytest.mark.parametrize("level", ["DE", " de", "de\xa0", "de.", "ｄｅ"])
 def test_a_level_that_is_spelt_another_way_is_pointed_out(level):
     rows = RAW.assign(country=[level] * 5 + list(RAW["country"][5:]))
     with pytest.warns(UserWarning, match="'country' .* unknown level and not as 'de'"):
@@ -178,6 +179,15 @@ def test_a_level_that_is_spelt_another_way_is_pointed_out(level):
 def test_a_column_that_cannot_be_read_is_named(rows, message):
     with pytest.raises(ValueError, match=message):
         model().predict(rows)
+
+
+@pytest.mark.parametrize(
+    "form", ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%y %H:%M", "%d %b %Y", "%B %d, %Y"]
+)
+def test_dates_as_text_are_read_as_dates(form):
+    rows = RAW.assign(opened=RAW["opened"].iloc[np.arange(200) % 5].array)
+    typed = rows.assign(opened=rows["opened"].dt.strftime(form))
+    assert DefaultPreprocessor().fit(typed).kinds_ == model()[0].preprocessor_.kinds_
 
 
 def test_a_file_read_with_the_wrong_separator_is_refused():
