@@ -1,6 +1,6 @@
 """The user's container as a matrix of floats, and back."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from copy import copy
 from functools import cached_property
 from typing import Any
@@ -109,6 +109,11 @@ class Table:
             for cells in self.batches(np.flatnonzero(columns)):
                 found[columns] |= (np.floor(cells) < cells).any(axis=0)
         return found & columns
+
+    def mask(self, columns: Iterable[int]) -> np.ndarray:
+        mask = np.zeros(self.n_columns, dtype=bool)
+        mask[list(columns)] = True
+        return mask
 
     def describe(self, column: int) -> str:
         """Name a column for a message."""
@@ -293,7 +298,9 @@ class Table:
                 f"The threat's categories for column {self.describe(column)} must be "
                 "numbers below 2**53, since X is sparse."
             )
+        marker = self.marker(column)
         codes = self._read(column, column_values(self.X, column)[0], True)
+        self.mark_missing({column: marker})
         if self.cells is self.X:
             self.cells = self.X.astype(np.float64)
         self.cells[:, column] = codes

@@ -346,7 +346,9 @@ class Region:
                 position = position.lerp(pull, (2 * size).to(position).clamp_max(1))
             else:
                 position = position.lerp(pull, min(2 * size, 1))
-        return position if self.jumps is None else self.jumps.put(position, jumps)
+        if self.jumps is None or jumps is None:
+            return position
+        return self.jumps.put(position, jumps)
 
     def _maximize_unrelated(self, weights: Tensor) -> Tensor:
         """Maximise as if there were no formulas and no constraints."""
@@ -354,7 +356,8 @@ class Region:
             return self._ball.maximize(weights)
         plans = [switches.within(plan) for plan in switches.plans] if switches else []
         position = self._preferring(weights)
-        choices = (self._switched(position, plan) for plan in plans or [None])
+        choices = [self._switched(position, plan) for plan in plans]
+        choices = choices or [self._switched(position)]
         deltas = (made + self._ball_after(made).maximize(weights) for made in choices)
         return reduce(partial(better, weights), deltas)
 

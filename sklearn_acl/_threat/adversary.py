@@ -1,7 +1,6 @@
 """A threat and its size, resolved against the columns of one table."""
 
 import warnings
-from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -13,14 +12,14 @@ from .._data.writing import EXACT_INTEGERS
 from .._typing import TableLike
 from .._validation import check_number
 from .categories import Categories
-from .columns import describe, find_columns, per_column, reject
+from .columns import describe, reject
 from .expressions import quote
 from .formulas import Formula, resolve_formulas
 from .limits import Limits
-from .mistakes import check_bounds_are_ends
-from .model import COLUMN_FIELDS, ThreatModel, check_threat
+from .model import ThreatModel, check_threat
 from .relations import Constraint, Relations, resolve_constraints
-from .scales import Scales, given_amounts
+from .scales import Scales
+from .slides import Slides
 
 _TOLERANCE = 1e-9
 
@@ -71,31 +70,14 @@ class Adversary:
         check_number(epsilon, "epsilon")
         self.threat = threat = check_threat(threat)
         self.table, self.epsilon = table, epsilon
-        immutable, integer, rises, falls = (
-            find_columns(table, getattr(threat, name), name) for name in COLUMN_FIELDS
-        )
         self.categories = categories = Categories(threat, table, epsilon)
         formulas = resolve_formulas(threat, table)
-        derived = np.isin(np.arange(table.n_columns), [f.column for f in formulas])
-        reject(
-            table,
-            derived & (categories.columns | immutable),
-            "The threat's derived says that {} follows its formula, and immutable, "
-            "categories or one_hot that it does not. Keep one: a derived column never "
-            "moves by itself.",
-        )
-        self._rises, self._falls = rises & ~immutable, falls & ~immutable
-        slides = self._sliding_columns(immutable, derived, integer)
-        self._scales = Scales(threat, table, slides, measured_scale)
+        derived = table.mask(formula.column for formula in formulas)
+        self._sliding = slides = Slides(threat, table, categories.listed, derived)
+        self._scales = Scales(threat, table, slides.columns, measured_scale)
         self.budget = epsilon * self._scales.mean()
-        self.integer = integer & slides
-        reject(
-            table,
-            table.fractional(self.integer),
-            "The threat's integer lists {}, where X holds fractions. Round them, or "
-            "apply the threat before any scaler.",
-        )
-        self.bounds = self._lower, self._upper = self._bounds(slides | derived)
+        self.integer = slides.integer & slides.columns
+        self.bounds = self._lower, self._upper = slides.bounds
         self._has_bounds = np.isfinite(self.bounds).any()
         self.unit = np.ones(categories.n_coordinates)
         self.unit[: table.n_columns] = np.where(self.budget > 0, self.budget, 1)
@@ -105,8 +87,13 @@ class Adversary:
         constraints = resolve_constraints(threat, table) + self._limits_of(derived)
         self.relations = Relations(formulas, constraints, editable, table.markers)
         self.can_change = editable | self.relations.derived
-        self._whole = self._whole_columns(formulas, integer)
-        self._check_gaps()
+        self._whole = self._whole_columns(formulas, slides.integer)
+        reject(
+            table,
+            categories.has_gaps & (derived | table.mask(self.relations.columns)),
+            "The threat fills or blanks {}, which derived or constraints involve, and "
+            "a missing cell has no value there. Leave out one of the two.",
+        )
 
     @property
     def pinned(self) -> ThreatModel:
@@ -173,8 +160,8 @@ class Adversary:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the least and the greatest slide of each cell, in input units."""
         budgets = self.budgets(cells, share)
-        low = np.where(self._rises, 0, -budgets)
-        high = np.where(self._falls, 0, budgets)
+        low = np.where(self._sliding.rises, 0, -budgets)
+        high = np.where(self._sliding.falls, 0, budgets)
         fixed = ~np.isfinite(cells) | (cells == self.table.markers)
         if self._has_bounds:
             finite = np.where(fixed, 0, cells)
@@ -256,11 +243,6 @@ class Adversary:
             )
         return np.array([name in listed for name in known])
 
-    def check_within_bounds(self) -> None:
-        from .training import _check_within_bounds
-
-        _check_within_bounds(self)
-
     def warn_if_steps_round_to_zero(self) -> None:
         stuck = self.integer & (self.budget > 0) & (whole_steps(self.budget) < 1)
         if (stuck := stuck & (self._scales.shares == 0)).any():
@@ -273,9 +255,10 @@ class Adversary:
     def warn_if_too_coarse(self) -> None:
         """Attacked rows keep their dtype, in which a small move can round to none."""
         self.warn_if_steps_round_to_zero()
-        if self.epsilon and self._unlisted.any() and not self.moves_anything:
+        unlisted = self._sliding.unlisted
+        if self.epsilon and unlisted.any() and not self.moves_anything:
             warnings.warn(
-                f"Nothing moves in X. List {describe(self.table, self._unlisted)} in "
+                f"Nothing moves in X. List {describe(self.table, unlisted)} in "
                 "the threat's categories or immutable: text and flags cannot slide.",
                 stacklevel=2,
             )
@@ -318,8 +301,8 @@ class Adversary:
     def _limits_of(self, derived: np.ndarray) -> list[Constraint]:
         """A derived column's bounds and direction limit the moves of its inputs."""
         # No row may break a limit further, so one of -inf allows no rise at all.
-        upper = np.where(self._falls, -np.inf, self._upper)
-        lower = np.where(self._rises, np.inf, self._lower)
+        upper = np.where(self._sliding.falls, -np.inf, self._upper)
+        lower = np.where(self._sliding.rises, np.inf, self._lower)
         return [
             ({column: sign}, limit)
             for column in np.flatnonzero(derived).tolist()
@@ -336,7 +319,7 @@ class Adversary:
         for formula in formulas:
             inputs = {
                 name: (whole[j] or not self.can_change[j])
-                and not self.table.fractional(np.arange(len(whole)) == j).any()
+                and not self.table.fractional(self.table.mask([j])).any()
                 for name, j in formula.inputs.items()
             }
             whole[formula.column] = formula.expression.keeps_whole(inputs)
@@ -348,98 +331,3 @@ class Adversary:
                     "inputs in integer, or take that column out."
                 )
         return whole
-
-    def _bounds(self, slides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        check_bounds_are_ends(self.threat, self.table)
-        low, high = self.threat.bounds or (None, None)
-        lower = np.where(
-            slides, per_column(self.table, low, "bounds", -np.inf), -np.inf
-        )
-        upper = np.where(slides, per_column(self.table, high, "bounds", np.inf), np.inf)
-        reject(
-            self.table,
-            ~(lower <= upper),
-            "The threat's bounds need low <= high, without NaN, in {}.",
-        )
-        return lower, upper
-
-    def _sliding_columns(
-        self, immutable: np.ndarray, derived: np.ndarray, integer: np.ndarray
-    ) -> np.ndarray:
-        """Return their mask, refusing fields that ask any other column to slide."""
-        threat, table, listed = self.threat, self.table, self.categories.listed
-        by_dtype = table.flags | np.isin(range(table.n_columns), list(table.levels))
-        asked = {
-            "scale": given_amounts(table, threat.scale, "scale"),
-            "relative": given_amounts(table, threat.relative, "relative"),
-            "integer": integer,
-            "increase_only": self._rises,
-            "decrease_only": self._falls,
-        }
-        stays = immutable | self._others(np.any(list(asked.values()), axis=0))
-        self._unlisted = by_dtype & ~(stays | listed)
-        table.check_numbers_as_text(self._unlisted)
-        for field, columns in asked.items():
-            reject(
-                table,
-                columns & self._unlisted,
-                f"The threat's {field} names {{}}, but text, dates, categories and "
-                "flags cannot slide. Give X a numeric dtype there, or list the column "
-                "in categories, one_hot or immutable.",
-            )
-        reject(
-            table,
-            asked["relative"]
-            & (listed | derived)
-            & isinstance(threat.relative, Mapping),
-            "The threat's relative names {}, but only numbers that move by "
-            "themselves have a scale. Leave categories and derived columns out.",
-        )
-        reject(
-            table,
-            self._rises & self._falls,
-            "The threat lists {} in both increase_only and decrease_only. Keep one, or "
-            "use immutable.",
-        )
-        reject(
-            table,
-            (self._rises | self._falls) & listed,
-            "The threat's increase_only or decrease_only lists categorical {}, but "
-            "categories have no order. List the values to switch to in categories.",
-        )
-        return ~(stays | by_dtype | derived | listed)
-
-    def _others(self, named: np.ndarray) -> np.ndarray:
-        """Return the mask of the columns that `others` keeps from sliding."""
-        threat = self.threat
-        if threat.others is None:
-            return np.zeros_like(named)
-        for end in threat.bounds or ():
-            if isinstance(end, Mapping):
-                named |= find_columns(self.table, tuple(end), "bounds")
-        is_for_all = np.isscalar(threat.scale) or np.isscalar(threat.relative)
-        if is_for_all and not named.any() and threat.scale != 0:
-            raise ValueError(
-                "The threat's scale or relative is for every column, and "
-                'others="immutable" keeps every column still. Name those that slide, '
-                "as in scale={column: amount}."
-            )
-        return ~named
-
-    def _check_gaps(self) -> None:
-        table, (lows, highs) = self.table, self.threat.bounds or (None, None)
-        reject(
-            table,
-            self.categories.has_gaps
-            & np.isin(range(table.n_columns), self.relations.columns),
-            "The threat fills or blanks {}, which derived or constraints involve, and "
-            "a missing cell has no value there. Leave out one of the two.",
-        )
-        lower = per_column(table, lows, "bounds", -np.inf)
-        upper = per_column(table, highs, "bounds", np.inf)
-        for column, gap in self.categories.gaps.items():
-            if gap.low < lower[column] or gap.high > upper[column]:
-                raise ValueError(
-                    f"The threat's fill for column {table.describe(column)} leaves its "
-                    "bounds. Narrow the one, or widen the other."
-                )

@@ -11,8 +11,8 @@ from .._data.labels import is_missing, is_number
 from .._data.table import Table
 from .columns import find_column, find_columns, per_column, reject
 from .gaps import Gap, fill_levels
-from .mistakes import check_spelling
 from .model import ThreatModel
+from .spelling import check_spelling
 
 _MAX_PLANS = 64
 
@@ -172,7 +172,7 @@ class Categories:
         """Return the switches' costs in budgets, given shares of ε of shape (n, 1)."""
         with np.errstate(all="ignore"):
             sizes = np.where(self.costs > 0, self.costs / (self._epsilon * share), 0)
-        return np.where(np.isclose(sizes, 1, rtol=1e-10, atol=0), 1, sizes)
+        return np.where(abs(sizes - 1) <= 1e-10, 1, sizes)
 
     def costs_by_column(self, delta: np.ndarray) -> np.ndarray:
         """Return what the switches of a perturbation cost, (n_rows, n_columns)."""
@@ -219,28 +219,28 @@ class Categories:
             levels[column] = kept
             if given and not kept:
                 del levels[column]
-        positions = np.arange(table.n_columns)
         self.listed[list(levels)] = True
-        self.has_gaps = blank | np.isin(positions, list(fills))
+        self.has_gaps = blank | table.mask(fills)
         reject(
             table,
             immutable & (self.listed | self.has_gaps),
             "The threat's immutable says that {} stays, and categories, fill or blank "
             "that it switches. Take it out of one; a scale of 0 stops sliding alone.",
         )
-        integer = find_columns(table, threat.integer, "integer")
-        for column in dict.fromkeys([*levels, *positions[self.has_gaps].tolist()]):
+        for column in dict.fromkeys([*levels, *np.flatnonzero(self.has_gaps).tolist()]):
             fill, can_blank = fills.get(column), bool(blank[column])
-            if column in levels or column in table.levels or table.flags[column]:
+            # A column of text looks numeric if these rows hold none.
+            is_text = column in table.levels or not all(map(is_number, fill or ()))
+            if column in levels or is_text or table.flags[column]:
                 self._add_levels(table, column, levels.get(column), fill, can_blank)
                 continue
-            gap = Gap.read(table, column, fill, can_blank, bool(integer[column]))
+            gap = Gap.read(threat, table, column, fill, can_blank)
             if self.limit:
                 block = self._append(3)
                 self.gaps[column] = gap.at(len(self._groups), block)
                 ways = np.array([fill is not None, can_blank])
                 self._groups.append(
-                    _Group(positions == column, block[:2], ways, ways[::-1])
+                    _Group(table.mask([column]), block[:2], ways, ways[::-1])
                 )
 
     def _add_levels(
@@ -260,7 +260,7 @@ class Categories:
         )
         if holds_numbers and not all(map(is_number, targets or ())):
             raise ValueError(
-                f"The threat's categories gives {targets!r} for column "
+                f"The threat's categories or fill gives {targets!r} for column "
                 f"{table.describe(column)}, which holds numbers. List numbers."
             )
         if not self.limit:
@@ -274,7 +274,7 @@ class Categories:
         can_enter = np.isin(levels, allowed)
         can_enter[levels.searchsorted(empty)] = True
         can_leave = np.where(is_empty, fill is not None, can_leave_value)
-        block, mask = self._append(len(levels)), np.arange(table.n_columns) == column
+        block, mask = self._append(len(levels)), table.mask([column])
         self.appended[column] = levels, block
         self._groups.append(_Group(mask, block, can_enter, can_leave))
 

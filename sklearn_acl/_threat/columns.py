@@ -57,9 +57,7 @@ def find_columns(table: Table, keys: tuple | None, field: str) -> np.ndarray:
             f"{sorted(set(keys))}. For a mask, use True and False; for positions, list "
             "each once."
         )
-    mask = np.zeros(table.n_columns, dtype=bool)
-    mask[[find_column(table, key, field) for key in keys or ()]] = True
-    return mask
+    return table.mask(find_column(table, key, field) for key in keys or ())
 
 
 def per_column(table: Table, values: Any, field: str, default: float) -> np.ndarray:

@@ -6,6 +6,8 @@ import numpy as np
 
 from .._data.labels import is_number
 from .._data.table import Table
+from .columns import find_columns, per_column
+from .model import ThreatModel
 
 _TOLERANCE = 1e-9
 
@@ -31,20 +33,39 @@ class Gap(NamedTuple):
 
     @classmethod
     def read(
-        cls, table: Table, column: int, fill: tuple | None, can_blank: bool, whole: bool
+        cls,
+        threat: ThreatModel,
+        table: Table,
+        column: int,
+        fill: tuple | None,
+        can_blank: bool,
     ) -> "Gap":
-        low, high = (np.nan, np.nan) if fill is None else _range(table, column, fill)
+        whole = bool(find_columns(table, threat.integer, "integer")[column])
+        marker = table.markers[column]
+        if fill is None:
+            return cls(np.nan, np.nan, whole, can_blank, marker)
+        low, high = _range(table, column, fill)
+        lower, upper = (
+            per_column(table, end, "bounds", np.nan)[column]
+            for end in threat.bounds or (None, None)
+        )
+        is_outside = low < lower or high > upper
         if whole:
             low, high = np.ceil(low), np.floor(high)
-        elif fill is not None:  # a narrow float must not round out of the range
+        else:  # a narrow float must not round out of the range
             ends = np.tile([[low], [high]], table.n_columns)
             low, high = table.as_stored(0 * ends + (low + high) / 2, ends)[:, column]
-        if low > high:
+        # The marker is no value, even to a model that compares in float32.
+        step = 1 if whole else abs(float(np.spacing(np.float32(marker))))
+        low = low + step if low == marker else low
+        high = high - step if high == marker else high
+        if is_outside or low > high:
             raise ValueError(
-                f"The threat's fill for integer column {table.describe(column)} holds "
-                "no whole number. Widen it."
+                f"The threat's fill for column {table.describe(column)} must keep to "
+                "its bounds, and hold a value that is no missing-value marker and, if "
+                f"the column is in integer, whole; got {fill!r}."
             )
-        return cls(low, high, whole, can_blank, table.markers[column])
+        return cls(low, high, whole, can_blank, marker)
 
     def at(self, group: int, block: np.ndarray) -> "Gap":
         present, missing, jump = block.tolist()
@@ -82,10 +103,11 @@ def fill_levels(
     table: Table, column: int, fill: tuple, listed: tuple | None, can_blank: bool
 ) -> tuple:
     """Return the levels that a missing cell of a categorical column may take."""
-    if column not in table.levels:
+    is_range = len(fill) == 2 and all(type(end) in (int, float) for end in fill)
+    if is_range and column not in table.levels:
         low, high = _range(table, column, fill)
         fill = tuple(v for v in listed or (0, 1) if is_number(v) and low <= v <= high)
-    elif len(fill) == 2 and all(map(is_number, fill)) and listed is None:
+    elif is_range and listed is None:
         raise ValueError(
             f"The threat's fill gives a range for column {table.describe(column)}, "
             "which holds text, dates or categories. Give it a numeric dtype or, if "

@@ -49,8 +49,8 @@ class ThreatModel:
     immutable : columns, default=None
         Columns that cannot move.
     others : {None, "immutable"}, default=None
-        With "immutable", a column slides only if `scale`, `relative`, `bounds`,
-        `integer`, `increase_only` or `decrease_only` names it.
+        With "immutable", a column that no field names cannot move. One that only
+        `fill` or `blank` names does not slide.
     integer : columns, default=None
         Columns that move by whole numbers.
     increase_only, decrease_only : columns, default=None

@@ -1,8 +1,5 @@
 """The `scale` and `relative` fields, resolved against a table."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
 from .._data.containers import extremes
@@ -85,13 +82,6 @@ class Scales:
         for cells in table.batches(columns) if len(columns) else ():
             totals[columns] += _magnitudes(cells, table.markers[columns]).sum(axis=0)
         return self.fixed + self.shares * totals / table.n_rows
-
-
-def given_amounts(table: Table, values: Any, field: str) -> np.ndarray:
-    """Return the mask of the columns given an amount other than 0, one by one."""
-    if not isinstance(values, Mapping | tuple):
-        return np.zeros(table.n_columns, dtype=bool)
-    return np.nan_to_num(per_column(table, values, field, 0)) != 0
 
 
 def deviations(table: Table) -> np.ndarray:

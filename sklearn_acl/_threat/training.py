@@ -56,9 +56,8 @@ def _automatic(threat: ThreatModel, table: Table) -> Adversary:
 def _check_within_bounds(adversary: Adversary) -> None:
     table, (lower, upper) = adversary.table, adversary.bounds
     least, greatest = extremes(table.cells)
-    for column in np.flatnonzero(
-        (table.markers == least) | (table.markers == greatest)
-    ):
+    is_marked = (table.markers == least) | (table.markers == greatest)
+    for column in np.flatnonzero(is_marked).tolist():
         cells = table.column(column)
         cells = cells[~np.isnan(cells) & (cells != table.markers[column])]
         least[column] = cells.min(initial=np.inf)

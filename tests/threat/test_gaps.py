@@ -148,6 +148,20 @@ def test_a_matrix_is_filled_within_the_range(convert):
     assert cells[0, 0] <= 0.1
 
 
+def test_flags_and_text_are_filled_from_a_list():
+    X = pd.DataFrame({"a": [True, None], "b": [True, None], "kind": [None, None]})
+    moved = switched(X, fill={"a": [False], "b": (0.5, 1), "kind": ["x"]})
+    assert moved.to_numpy().tolist() == [[True, True, "x"], [False, True, "x"]]
+
+
+@pytest.mark.parametrize("integer", [None, [0]])
+def test_a_fill_never_ends_on_the_marker(integer):
+    moved = switched(
+        np.array([[0.0]]), marker=0, fill={0: (-3, 0)}, integer=integer, scale=0
+    )
+    assert -1 <= np.float32(moved) < 0
+
+
 @pytest.mark.parametrize(
     "values",
     [
@@ -172,8 +186,9 @@ def test_a_listed_nan_is_a_blank(values, convert, fields):
         ({"fill": ["a"]}, "fill must be a dict"),
         ({"fill": {"a": (2, 1)}}, "two finite numbers"),
         ({"fill": {"a": (0, np.inf)}}, "two finite numbers"),
-        ({"fill": {"a": (0.2, 0.8)}, "integer": "a"}, "no whole number"),
-        ({"fill": {"a": (0, 9)}, "bounds": (0, 5)}, "leaves its bounds"),
+        ({"fill": {"a": (0.2, 0.8)}, "integer": "a"}, "in integer, whole"),
+        ({"fill": {"a": (0, 9)}, "bounds": (0, 5)}, "keep to its bounds"),
+        ({"fill": {"a": ["x"]}}, "which holds numbers"),
         ({"fill": {"kind": (0, 9)}}, "gives a range for column 'kind'"),
         ({"fill": {"kind": ["x"]}, "blank": "kind"}, "same values in fill and"),
         ({"blank": "a", "immutable": "a"}, "a scale of 0 stops sliding"),
