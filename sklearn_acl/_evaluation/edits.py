@@ -118,6 +118,8 @@ class CheapestEdits:
         ) & adversary.categories.columns
         for column, (_, block) in adversary.categories.appended.items():
             is_entered[:, column] = self.delta[:, block].any(axis=1)
+        for column, gap in adversary.categories.gaps.items():
+            is_entered[:, column] = self.delta[:, gap.missing] != 0
         # A free switch has no size, so it counts as much as the edit's largest move.
         largest = sizes.max(axis=1, keepdims=True)
         sizes = np.where(is_entered & (sizes == 0), largest + (largest == 0), sizes)
@@ -161,6 +163,8 @@ class CheapestEdits:
         for block in self._adversary.categories.blocks:  # a switch is one move
             starts[:, block], first[block] = False, block[0]
             starts[:, block[0]] = changed[:, block].any(axis=1)
+        for gap in self._adversary.categories.gaps.values():  # with the value filled in
+            starts[:, gap.jump], first[gap.jump] = False, first[gap.missing]
         counts = starts.sum(axis=1, keepdims=True).clip(min=_MAX_MOVES)
         numbers = (starts.cumsum(axis=1) - 1) * _MAX_MOVES // counts
         return np.where(changed, numbers[:, first], -1)

@@ -2,13 +2,15 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from .._attacks import Attack, check_attack
+from .._data.containers import column_names
 from .._estimators import ReferenceRows
 from .._threat import ThreatModel
 from .._typing import TableLike
@@ -54,7 +56,8 @@ def generalization_gap(
     X_train, y_train, X_test, y_test : array-like
         Rows without a label are not scored.
     epsilon, threat, attack
-        The attacker, as in `adversarial_examples`.
+        The attacker, as in `adversarial_examples`. ``scale="std"`` is measured on the
+        test rows, and holds for both sides.
     sample_weight_train, sample_weight_test : array-like, default=None
         The weights of the rows in each AUC.
 
@@ -79,19 +82,31 @@ def measure_gap(
 ) -> GeneralizationGap:
     """Under the name `reader`, share the attack on the test rows with other scorers."""
     attack = check_attack(attack)
-    aucs, is_small = [], False
-    for rows, name in ((train, None), (test, reader)):
+    aucs, is_small, pinned = [], False, None
+    for rows, name in ((test, reader), (train, None)):
         X, y, weights = scored_rows(estimator, *rows)
-        task = make_task(estimator, X, y, epsilon, threat)
+        task = make_task(estimator, X, y, epsilon, _for_columns_of(X, threat, pinned))
+        pinned = task.adversary.pinned
         scores = Responses(task, attack, name, verbose=verbose).worst_scores()
         check_every_class(task.labels, scores, weights)
         aucs.append(estimate_auc(task.labels, scores, weights))
         counts = np.bincount(task.labels[task.labels >= 0])
         is_small |= counts.min() * (len(counts) - 1) < _MIN_ROWS
-    on_train, on_test = (auc.value for auc in aucs)
+    on_test, on_train = (auc.value for auc in aucs)
     noise = math.hypot(*(auc.standard_error for auc in aucs))
     _warn_if_meaningless(on_train, noise, is_small)
     return GeneralizationGap(on_train, on_test, abs(on_train - on_test))
+
+
+def _for_columns_of(
+    X: TableLike, threat: ThreatModel | None, pinned: ThreatModel | None
+) -> ThreatModel | None:
+    """Give both sides the test rows' "std". A column that only one has is not read."""
+    if threat is None or pinned is None or threat.scale != "std":
+        return threat
+    if (names := column_names(X)) and isinstance(pinned.scale, Mapping):
+        return replace(pinned, scale={n: pinned.scale.get(n, 0) for n in names})
+    return pinned
 
 
 def _warn_if_meaningless(train_auc: float, noise: float, is_small: bool) -> None:

@@ -1,34 +1,35 @@
 """Check a model, its rows and an attacker against each other before any scoring."""
 
+import copy
 import warnings
 from collections.abc import Hashable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
+from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.pipeline import Pipeline
 from sklearn.semi_supervised import SelfTrainingClassifier
 from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
 from .._data.labels import is_marker, is_missing, is_number, split_labels
-from .._devices import CPU, choose_device
 from .._estimators import (
     AdversarialContrastiveEncoder,
     LabeledOnly,
     labeled_part,
     read_weights,
 )
+from .._exceptions import UnsupportedError
 from .._models.base import Model
+from .._models.encoders import check_threat_is_given, device_of, warn_on_mixed_units
 from .._models.read import read_model
 from .._models.task import AttackTask
+from .._models.trees.reading import as_classifier
 from .._threat import ThreatModel
-from .._translate import Columns, lower, steps_of
+from .._translate import steps_of
 from .._typing import TableLike
-
-_MAX_BUDGET_MISMATCH = 10
 
 
 def make_model(
@@ -49,7 +50,8 @@ def make_task(
     threat: ThreatModel | None,
 ) -> AttackTask:
     """Bind an attacker to rows. Those without a known class are left alone."""
-    _check_classifier(estimator)
+    estimator = read_classifier(estimator)
+    check_threat_is_given(estimator, threat)
     labeled, known = split_labels(y, unlabeled_marker(estimator))
     check_consistent_length(X, labeled)
     classes = np.asarray(estimator.classes_).tolist()
@@ -57,9 +59,9 @@ def make_task(
     position = {label: index for index, label in enumerate(classes)}
     labels = np.full(len(labeled), -1)
     labels[labeled] = [position.get(label, -1) for label in known.tolist()]
-    device = _device_of(estimator)
+    device = device_of(estimator)
     task = AttackTask(estimator, X, labels, epsilon, threat, device, unseen)
-    _warn_on_mixed_units(task)
+    warn_on_mixed_units(estimator, task.adversary)
     task.adversary.warn_if_too_coarse()
     return task
 
@@ -71,24 +73,47 @@ def scored_rows(
     sample_weight: ArrayLike | None = None,
 ) -> tuple[TableLike, np.ndarray, np.ndarray | None]:
     """Drop the rows that have no label, which are never scored."""
-    _check_classifier(estimator)
+    estimator = read_classifier(estimator)
     weights = None if sample_weight is None else read_weights(sample_weight, len(y))
     return labeled_part(X, y, weights, unlabeled_marker(estimator))
 
 
-def _check_classifier(estimator: BaseEstimator) -> None:
+def read_classifier(estimator: Any) -> BaseEstimator:
+    """Return a model as a fitted classifier, or refuse it by name."""
     if isinstance(estimator, BaseEstimator) and not hasattr(estimator, "fit"):
         raise ValueError(
             f"The scorer was handed {type(estimator).__name__}, which is no model and "
             "cannot be attacked. RidgeClassifierCV does that when it scores "
             "leave-one-out predictions: give it cv=5."
         )
-    check_is_fitted(estimator)
-    if not hasattr(estimator, "classes_"):
-        raise ValueError(
-            f"{type(estimator).__name__} has no classes_. Pass a fitted classifier, "
-            "or a Pipeline or refitted search that ends in one."
+    estimator = _with_fitted_threshold(as_classifier(estimator))
+    if isinstance(estimator, BaseEstimator):
+        check_is_fitted(estimator)
+    classes = getattr(estimator, "classes_", ())
+    is_single = len(classes) > 1 and not np.ndim(classes[0])
+    if not (is_single and hasattr(estimator, "predict")):
+        raise UnsupportedError(
+            f"{type(estimator).__name__} has no classes_, or does not predict one of "
+            "two classes or more for each row.",
+            "Pass a fitted classifier, or a Pipeline or refitted search that ends in "
+            "one. Any other model needs a wrapper with classes_ and predict.",
         )
+    return estimator
+
+
+def _with_fitted_threshold(estimator: Any) -> Any:
+    """Around a fitted model, a `FixedThresholdClassifier` has nothing left to learn."""
+    if isinstance(estimator, Pipeline) and estimator.steps:
+        *front, (name, last) = estimator.steps
+        if (fitted := _with_fitted_threshold(last)) is not last:
+            estimator = copy.copy(estimator)
+            estimator.steps = [*front, (name, fitted)]
+    elif isinstance(estimator, FixedThresholdClassifier) and not hasattr(
+        estimator, "estimator_"
+    ):
+        estimator = copy.copy(estimator)
+        estimator.estimator_ = read_classifier(estimator.estimator)
+    return estimator
 
 
 def unlabeled_marker(estimator: BaseEstimator) -> Any:
@@ -127,16 +152,6 @@ def _encoder_disagrees(estimator: BaseEstimator, marker: Hashable) -> bool:
     )
 
 
-def _device_of(estimator: BaseEstimator) -> torch.device:
-    """Attack on the encoder's GPU, unless the model has left that machine."""
-    for step in steps_of(estimator):
-        if isinstance(step, AdversarialContrastiveEncoder):
-            with suppress(ValueError):
-                if (device := choose_device(step.device)).type == "cuda":
-                    return device
-    return CPU
-
-
 def _unseen_classes(y: np.ndarray, classes: list[Any]) -> list[Any]:
     """Warn of labels that the estimator never met, and refuse what is no class."""
     present = set(y.tolist())
@@ -171,35 +186,3 @@ def _could_be_class(label: Any, like: object) -> bool:
     if is_number(like):
         return is_number(label) and float(label).is_integer()
     return type(label) is type(like)
-
-
-def _budget_ratios(task: AttackTask) -> np.ndarray:
-    """Divide the attacker's budgets by the encoder's, where the two can be compared."""
-    steps = steps_of(task.estimator)
-    encoder = next(
-        (s for s in steps if isinstance(s, AdversarialContrastiveEncoder)), None
-    )
-    if encoder is None:
-        return np.zeros(0)
-    columns = Columns.raw(task.adversary)
-    try:
-        for step in steps[: steps.index(encoder)]:
-            columns = lower(step, columns)
-    except ValueError:  # such a model is attacked by queries, or refused later
-        return np.zeros(0)
-    ours, theirs = columns.reach(), encoder.epsilon_
-    both = (ours > 0) & (theirs > 0)
-    return ours[both] / theirs[both]
-
-
-def _warn_on_mixed_units(task: AttackTask) -> None:
-    ratios = _budget_ratios(task)
-    if len(ratios) and ratios.max() > _MAX_BUDGET_MISMATCH * ratios.min():
-        warnings.warn(
-            f"The attacker's budgets run from {ratios.min():.2g} to "
-            f"{ratios.max():.2g} times those that the encoder trained with, which "
-            "suggests mixed units. epsilon is in the units of the X given to each "
-            "call: pass the threat that the encoder trained with or, if it had none, "
-            "threat=ThreatModel(scale=X.std(axis=0)).",
-            stacklevel=4,
-        )

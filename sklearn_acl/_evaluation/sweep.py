@@ -72,7 +72,7 @@ def sweep(
     task, with_scores = whole.task, with_scores and whole.scores.exist
     if (smallest := min(filter(None, epsilons), default=0)) < epsilons[-1]:
         # It warns of the columns in which a budget is too small to move anything.
-        Adversary(threat, task.table, smallest).warn_if_too_coarse()
+        Adversary(task.adversary.pinned, task.table, smallest).warn_if_too_coarse()
     scores = whole.clean.scores if with_scores else None
     worst = Result(correct=whole.clean.correct, scores=scores)
     truth = GroundTruth.of(task, weights, pos_label, max_fpr, scores)

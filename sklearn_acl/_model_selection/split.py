@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.model_selection import BaseCrossValidator, StratifiedKFold
 from sklearn.utils import check_consistent_length
 
-from .._data.labels import split_labels
+from .._data.labels import check_one_marker, split_labels
 from .._typing import RandomStateLike, TableLike
 from .._validation import check_count, draw_seed
 
@@ -59,6 +59,7 @@ class LabeledKFold(BaseCrossValidator):
         """Yield the positions of each fold's training and test rows."""
         if y is None:
             raise ValueError("LabeledKFold needs y, to tell which rows have a label.")
+        check_one_marker(y, self.unlabeled)
         labeled, labels = split_labels(y, self.unlabeled)
         check_consistent_length(X, labeled)
         if len(labels) < self.n_splits:

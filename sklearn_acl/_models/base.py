@@ -68,14 +68,15 @@ class Model(ABC):
     def search(
         self, attack: Attack, chunk: Chunk, goal: Goal, progress: Progress
     ) -> Result:
-        """Return the legal `edit` that best serves the goal, and any proof found.
+        """Return the legal `edit` that best serves the goal, and any proof.
 
         Any model can be queried. Subclasses add the attacks that read their weights.
         """
         if not isinstance(attack, QueryAttack):
+            default = self.default_attack()
             raise UnsupportedError(
                 f"{type(attack).__name__} cannot attack {self._name}.",
-                f"Pass attack=None, which picks {type(self.default_attack()).__name__}.",
+                f"Pass attack=None, which picks {type(default).__name__}.",
             )
         delta = random_search(self.logits(chunk), chunk.region, goal, attack, progress)
         return Result(delta.numpy())
@@ -107,7 +108,7 @@ class Model(ABC):
         moves = delta.numpy() if isinstance(delta, Tensor) else delta
         X = self.task.adversary.apply(rows, moves)
         labels = self.task.labels[rows]
-        return Answers(self.scores, labels, lambda method: method(take_rows(X)))
+        return Answers(self.scores, labels, lambda f: np.asarray(f(take_rows(X))))
 
     @cached_property
     def clean(self) -> Answers:

@@ -8,6 +8,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from .._exceptions import UnsupportedError
 from .._translate import steps_of
 from .base import Model
+from .bernoulli.model import BernoulliModel, is_bernoulli
 from .black_box.model import BlackBoxModel
 from .calibrated.model import CalibratedModel
 from .embedded_head.model import EmbeddedHeadModel, front_length
@@ -45,6 +46,7 @@ _KINDS: list[tuple[Callable[[BaseEstimator, bool], bool], Callable[..., Model]]]
         lambda task: CalibratedModel(task, read_model),
     ),
     (lambda head, has_encoder: is_tree_model(head) and not has_encoder, TreeModel),
+    (lambda head, has_encoder: is_bernoulli(head) and not has_encoder, BernoulliModel),
     (lambda head, _: not is_tree_model(head), _read_network),
     (lambda _, has_encoder: has_encoder, EmbeddedHeadModel),
 ]

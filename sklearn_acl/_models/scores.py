@@ -47,7 +47,7 @@ class Scores:
     def by_class(self, X: TableLike) -> np.ndarray:
         """Return the scores that rank rows for each class, (n_rows, n_classes)."""
         if self.ranks_by_probability:
-            return self.estimator.predict_proba(X)
+            return np.asarray(self.estimator.predict_proba(X))
         scores = decision_scores(self.estimator, X)
         if self._is_one_vs_one:
             return _count_votes(scores, self._n_classes)
@@ -64,7 +64,7 @@ class Scores:
         if self._n_classes > 2:
             scores = self.by_class(X)
         elif self.auc_reads_probability:
-            scores = self.estimator.predict_proba(X)[:, 1:]
+            scores = self.by_class(X)[:, 1:]
         else:
             scores = decision_scores(self.estimator, X)[:, 1:]
         return self._checked(scores)
@@ -72,7 +72,7 @@ class Scores:
     def as_logits(self, X: TableLike) -> np.ndarray:
         """Return what a search by queries climbs, (n_rows, n_classes)."""
         if not self.exist:
-            predicted = self.estimator.predict(X)
+            predicted = np.asarray(self.estimator.predict(X))
             return (predicted[:, None] == self.estimator.classes_).astype(np.float64)
         scores = self._checked(self.by_class(X)).astype(np.float64)
         return np.log(scores.clip(min=1e-300)) if self.ranks_by_probability else scores

@@ -10,15 +10,15 @@ import numpy as np
 import torch
 from scipy import sparse
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
 
 from .._data.containers import take_rows
 from .._data.table import Table
 from .._devices import CPU
+from .._exceptions import UnsupportedError
 from .._memory import ASSUMED_WIDTH, batches, check_fits
 from .._search import Region
 from .._threat import Adversary, ThreatModel
-from .._translate import check_not_raw_text
+from .._translate import check_not_raw_text, missing_markers, steps_of
 from .._typing import TableLike
 
 _CELLS_PER_CHUNK = 2**20
@@ -42,6 +42,17 @@ class Chunk:
         share = None if self.budget_share is None else self.budget_share[at]
         region = self.region.take(torch.tensor(at))
         return Chunk(self.rows[at], self.coordinates[at], region, share)
+
+
+def _check_labels(estimator: BaseEstimator, predicted: np.ndarray) -> None:
+    """Scores or a column, compared with the true labels, would give a wrong figure."""
+    classes = np.asarray(estimator.classes_).tolist()
+    if predicted.ndim != 1 or not set(predicted.tolist()) <= set(classes):
+        raise UnsupportedError(
+            f"The predict of {type(steps_of(estimator)[-1]).__name__} does not return "
+            f"one of its classes_, {classes[:5]}, for each row.",
+            "Wrap it in a classifier whose predict does, in shape (n_samples,).",
+        )
 
 
 class AttackTask:
@@ -79,13 +90,13 @@ class AttackTask:
         device: torch.device = CPU,
         unseen_classes: Sequence[Any] = (),
     ) -> None:
-        check_is_fitted(estimator)
         check_not_raw_text(estimator, X)
         self.estimator = estimator
         self.labels, self.device = labels, device
         self._X, self.table = X, Table(X)
         # The estimator gives the best errors about NaN, width and feature names.
-        self.call_on_clean(estimator.predict)
+        _check_labels(estimator, self.call_on_clean(estimator.predict))
+        self.table.mark_missing(missing_markers(estimator, self.table))
         self.adversary = Adversary(threat, self.table, epsilon)
         classes = np.array(
             [*np.asarray(estimator.classes_).tolist(), *unseen_classes], dtype=object

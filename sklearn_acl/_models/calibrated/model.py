@@ -22,8 +22,8 @@ from ..._search import Best, Goal
 from ..._translate import (
     Columns,
     classifier_logits,
-    overridden,
     steps_of,
+    why_untrusted,
     why_wrappers_untrusted,
 )
 from ..base import Model
@@ -160,8 +160,7 @@ class CalibratedModel(Model):
 
     def check_provable(self) -> None:
         reasons = why_wrappers_untrusted(self.estimator)
-        if overridden(self._head, CalibratedClassifierCV, "predict", "predict_proba"):
-            reasons.append("it does not predict as CalibratedClassifierCV does")
+        reasons += why_untrusted(self._head, CalibratedClassifierCV)
         if len(self._head.classes_) > 2 and self._mean is None:
             reasons.append(
                 "with three classes or more, it must hold a linear model or network"

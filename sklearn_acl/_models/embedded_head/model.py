@@ -12,13 +12,13 @@ from torch import Tensor
 
 from ..._attacks import Attack, GradientAttack
 from ..._data.containers import is_frame, take_rows, to_dense
-from ..._estimators import AdversarialContrastiveEncoder
 from ..._exceptions import UnsupportedError
 from ..._progress import Progress
 from ..._search import TOLERANCE, Goal, LocalNetwork, check_network
 from ..._translate import Columns, agree, lower, steps_of, why_wrappers_untrusted
 from ..._typing import TableLike
 from ..base import Model
+from ..encoders import encoders_in
 from ..network.decision import network_outputs
 from ..network.model import widest_layer
 from ..network.relaxation import Relaxation
@@ -40,16 +40,8 @@ _REMEDY = "Attack it instead, or put LogisticRegression after the encoder."
 def front_length(estimator: BaseEstimator) -> int:
     """Count the steps up to the last that holds an encoder; 0 if none does."""
     *front, _ = steps_of(estimator)
-    return max(
-        (i + 1 for i, step in enumerate(front) if _holds_encoder(step)), default=0
-    )
-
-
-def _holds_encoder(step: BaseEstimator) -> bool:
-    inner = step.get_params().values() if hasattr(step, "get_params") else ()
-    return any(
-        isinstance(part, AdversarialContrastiveEncoder) for part in (step, *inner)
-    )
+    holds_one = [next(encoders_in(step), None) is not None for step in front]
+    return max((i + 1 for i, holds in enumerate(holds_one) if holds), default=0)
 
 
 class EmbeddedHeadModel(Model):
