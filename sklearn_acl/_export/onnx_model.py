@@ -34,6 +34,9 @@ def to_onnx(estimator: BaseEstimator, X: TableLike) -> "ModelProto":
         The outputs are "label", of shape (n,), which follows a tuned or fixed
         threshold, and "probabilities", of shape (n, n_classes). A classifier that has
         no `predict_proba` gives "scores", its `decision_function`, in their place.
+        A row that the estimator would raise on gets NaN scores, and a label that is no
+        class: NaN, "", or the first of -1, -2, ... that is free. An encoder's unknown
+        category fails the run instead, as does any such row if labels are booleans.
 
     Raises
     ------

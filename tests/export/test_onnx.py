@@ -1,6 +1,8 @@
 """onnxruntime gives the estimator's own answers, on rows that the export never saw."""
 
 import sys
+import warnings
+from datetime import date
 from functools import partial
 
 import numpy as np
@@ -9,6 +11,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import skl2onnx
+from catboost import CatBoostClassifier
 from imblearn.pipeline import make_pipeline as make_sampling_pipeline
 from imblearn.under_sampling import RandomUnderSampler
 from lightgbm import LGBMClassifier
@@ -21,9 +24,12 @@ from sklearn.compose import ColumnTransformer, make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import (
+    AdaBoostClassifier,
+    BaggingClassifier,
     GradientBoostingClassifier,
     HistGradientBoostingClassifier,
     RandomForestClassifier,
+    StackingClassifier,
     VotingClassifier,
 )
 from sklearn.exceptions import NotFittedError
@@ -31,7 +37,7 @@ from sklearn.feature_extraction.text import TfidfTransformer, TfidfVectorizer
 from sklearn.feature_selection import SelectKBest
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import KNNImputer, SimpleImputer
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier
 from sklearn.model_selection import (
     FixedThresholdClassifier,
     GridSearchCV,
@@ -295,11 +301,123 @@ def test_a_category_that_the_encoder_rejects_is_an_error_in_onnxruntime_too():
         run(exported, NEW_ORDERS[["country"]])
 
 
-def test_a_missing_number_that_the_pipeline_rejects_gives_no_probability():
-    exported = to_onnx(logistic(small_encoder(max_iter=1)).fit(X, y), X)
-    rows = with_missing(X)
-    is_nan = np.isnan(run(exported, rows)[1]).all(axis=1)
-    np.testing.assert_array_equal(is_nan, np.isnan(rows).any(axis=1))
+def assert_answers_only_as_the_model_does(model, exported, rows):
+    """Check each row alone, and return how many the model rejects."""
+    labels, scores = run(exported, rows)
+    n_rejected = 0
+    for i, label in enumerate(labels):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                (expected,) = model.predict(rows[i : i + 1])
+        except ValueError:
+            n_rejected += 1
+            assert label not in model.classes_.tolist(), rows[i : i + 1]
+            assert np.isnan(scores[i]).all()
+        else:
+            assert label == expected, rows[i : i + 1]
+    return n_rejected
+
+
+def with_odd_cells(rows):
+    """Put each odd value into each column of some row."""
+    odd = [np.nan, np.inf, -np.inf, 1e40, -1e40, -1, -3, 0]
+    cells, columns = np.meshgrid(odd, range(rows.shape[1]))
+    rows = rows[: cells.size].copy()
+    rows[range(cells.size), columns.ravel()] = cells.ravel()
+    return rows
+
+
+@pytest.mark.filterwarnings("ignore:.*prob.* deprecated:FutureWarning")
+@pytest.mark.parametrize(
+    "model",
+    [
+        logistic(small_encoder(max_iter=1)),
+        logistic(pre.MinMaxScaler(clip=True)),
+        logistic(SimpleImputer()),
+        logistic(SimpleImputer(missing_values=-1)),
+        logistic(SelectKBest(k=1)),
+        logistic(pre.Binarizer(threshold=2)),
+        logistic(pre.KBinsDiscretizer(strategy="uniform")),
+        logistic(pre.FunctionTransformer(np.log1p), SimpleImputer()),
+        logistic(pre.FunctionTransformer(np.tanh)),
+        logistic(pre.FunctionTransformer(np.arcsinh)),
+        logistic(pre.PowerTransformer("box-cox"), SimpleImputer()),
+        logistic(pre.QuantileTransformer(n_quantiles=9), SimpleImputer()),
+        logistic(make_column_transformer((IGNORING(), [0]), (PCA(), [1, 2]))),
+        make_pipeline(pre.StandardScaler(), HistGradientBoostingClassifier(max_iter=3)),
+        RandomForestClassifier(3, random_state=0),
+        GradientBoostingClassifier(n_estimators=3),
+        HistGradientBoostingClassifier(max_iter=3),
+        LGBMClassifier(n_estimators=3, n_jobs=1, verbose=-1),
+        XGBClassifier(n_estimators=3),
+        CatBoostClassifier(3, depth=2, verbose=0, allow_writing_files=False),
+        AdaBoostClassifier(n_estimators=3),
+        BaggingClassifier(n_estimators=3, max_features=1, random_state=0),
+        SVC(),
+    ],
+    ids=lambda model: type(getattr(model, "steps", [[model]])[0][-1]).__name__,
+)
+def test_an_odd_row_gets_the_models_label_or_none_if_the_model_rejects_it(model):
+    rows = np.exp(X / 2)
+    exported = to_onnx(model.fit(rows, y), rows)
+    assert_answers_only_as_the_model_does(model, exported, with_odd_cells(rows))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [y - 1, 3.0 * y, (y * 255).astype("u1"), np.array(["", "b"])[y]],
+    ids=lambda labels: str(labels.dtype),
+)
+def test_the_label_of_a_rejected_row_is_no_class(labels):
+    model = LogisticRegression().fit(X, labels)
+    exported, rows = to_onnx(model, X), with_odd_cells(X)
+    assert assert_answers_only_as_the_model_does(model, exported, rows) == 12
+
+
+def test_a_rejected_row_fails_the_run_if_labels_are_booleans():
+    exported = to_onnx(LogisticRegression().fit(X, y == 1), X)
+    with pytest.raises(Exception, match="a row that the estimator rejects"):
+        run(exported, with_missing(X))
+
+
+def test_a_level_is_checked_though_its_column_gives_no_output():
+    rows = pd.DataFrame({"kind": ["a"] * 150, "sign": np.sign(X[:, 0])})
+    exported = to_onnx(logistic(pre.OneHotEncoder(drop="first")).fit(rows, y), rows)
+    with pytest.raises(Exception, match="unknown category in column 'kind'"):
+        run(exported, rows.assign(kind="b"))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("loss", ["log_loss", "modified_huber"])
+def test_labels_follow_the_scores_where_probabilities_tie(loss):
+    rows, labels = blobs(150, n_classes=4)
+    model = SGDClassifier(loss, random_state=0).fit(100 * rows, labels)
+    new = 100 * WIDER
+    assert (model.predict_proba(new).argmax(axis=1) != model.predict(new)).any()
+    found = run(to_onnx(model, 100 * rows[:1]), new)[0]
+    np.testing.assert_array_equal(found, model.predict(new))
+
+
+@pytest.mark.parametrize(
+    "head", [GradientBoostingClassifier, HistGradientBoostingClassifier]
+)
+def test_a_margin_of_zero_goes_to_the_class_that_the_library_gives_it(head):
+    rows = np.ones((4, 1))
+    assert_agrees(head().fit(rows, [0, 1, 0, 1]), rows, rows)
+
+
+@pytest.mark.parametrize("gap", [None, np.nan])
+def test_a_sample_of_gaps_takes_its_types_from_the_model(gap):
+    flags = pd.Series([True, False, np.nan] * 50, dtype=object)
+    rows = pd.DataFrame(
+        {"flag": flags, "channel": ORDERS["channel"].array, "x": X[:, 0]}
+    )
+    steps = make_column_transformer(
+        (SimpleImputer(), ["flag", "x"]), (IGNORING(), ["channel"])
+    )
+    sample = pd.DataFrame({"flag": [gap], "channel": [gap], "x": [gap]})
+    sample = sample.astype({"flag": object, "channel": object})
+    assert_agrees(logistic(steps).fit(rows, y), sample, rows)
 
 
 def as_polars(rows):
@@ -325,6 +443,23 @@ def test_frames(convert):
     )
     rows = convert(ORDERS)
     assert_agrees(logistic(steps).fit(rows, FRAUD), rows, convert(NEW_ORDERS))
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, as_polars], ids=["pandas", "polars"])
+def test_the_encoder_on_a_raw_frame(convert):
+    def raw(rows):
+        flags = pd.Series([True, False, None] * (len(rows) // 3), dtype=object)
+        ids = [f"order {i}" for i in range(len(rows))]
+        return rows.assign(flag=flags, id=ids, day=date(2026, 1, 1), empty=np.nan)
+
+    rows, new = raw(ORDERS), raw(NEW_ORDERS)
+    new.loc[::5, ["amount", "country"]] = np.nan  # where training had no gap
+    model = logistic(small_encoder(max_iter=1)).fit(convert(rows), FRAUD)
+    assert_agrees(model, convert(rows.iloc[[2]].assign(channel=np.nan)), convert(new))
+    new = new[new.columns[::-1]].assign(extra=1.0)
+    exported = assert_agrees(model, convert(new), convert(new))
+    new = convert(new.head(3).assign(amount=[1, np.inf, np.nan], extra=np.inf))
+    assert assert_answers_only_as_the_model_does(model, exported, new) == 1
 
 
 @pytest.mark.parametrize(
@@ -376,6 +511,15 @@ TREES = [
             voting="soft",
             weights=[3, 2, 1],
         ),
+        AdaBoostClassifier(n_estimators=4),
+        BaggingClassifier(
+            n_estimators=3, max_samples=3, max_features=2, random_state=0
+        ),
+        BaggingClassifier(LinearSVC(), n_estimators=3, random_state=0),
+        StackingClassifier(
+            [("a", TREES[1]), ("b", LinearSVC())], cv=2, passthrough=True
+        ),
+        OneVsRestClassifier(TREES[0]),
         CalibratedClassifierCV(logistic(pre.StandardScaler()), cv=2),
         CalibratedClassifierCV(TREES[1], method="isotonic", cv=2),
         CalibratedClassifierCV(TREES[2], method="isotonic", cv=2, ensemble=False),
@@ -409,6 +553,8 @@ def test_trees_route_missing_values_and_sparse_zeros(head):
     rows, labels = blobs(150, n_classes=3)
     rows = with_missing(rows)
     assert_agrees(clone(head).fit(rows, labels), rows, with_missing(WIDER))
+    bagged = BaggingClassifier(head, n_estimators=2, random_state=0).fit(rows, labels)
+    assert_agrees(bagged, X, with_missing(WIDER))
     if not isinstance(head, HistGradientBoostingClassifier):
         rows, new = (sparse.csr_matrix(rows.clip(min=0)) for rows in (X, WIDER))
         assert_agrees(clone(head).fit(rows, y), rows, new)

@@ -1,6 +1,6 @@
 """Imputers and category encoders, on numbers and on strings."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,14 +13,13 @@ from ..._data.containers import to_dense
 from ..._data.labels import is_missing, is_number
 from ..._translate import call_quietly
 from ..._translate.circuit import same_level
-from .columns import Columns, refuse
+from .columns import GraphColumns
 from .graph import Tensor
-from .layers import matches
 
 Encoder: TypeAlias = OneHotEncoder | OrdinalEncoder | TargetEncoder
 
 
-def impute(imputer: SimpleImputer, columns: Columns) -> Columns:
+def impute(imputer: SimpleImputer, columns: GraphColumns) -> GraphColumns:
     filled, indicators = [], []
     for position, fill in enumerate(imputer.statistics_.tolist()):
         column = columns.select([position])
@@ -31,31 +30,31 @@ def impute(imputer: SimpleImputer, columns: Columns) -> Columns:
             filled.append(values)
         if imputer.add_indicator and position in imputer.indicator_.features_:
             flags = columns.graph.cast(mask, np.float64)
-            indicators.append(Columns.of(columns.graph, flags, 1))
-    return Columns.side_by_side(filled + indicators)
+            indicators.append(GraphColumns.of(columns.graph, flags, 1))
+    return GraphColumns.side_by_side(filled + indicators)
 
 
 def _impute_numbers(
-    imputer: SimpleImputer, column: Columns, fill: Any
-) -> tuple[Columns, Tensor]:
+    imputer: SimpleImputer, column: GraphColumns, fill: Any
+) -> tuple[GraphColumns, Tensor]:
     """Return the filled column, and the mask of shape (n_rows, 1) of what is filled."""
     if isinstance(fill, str):
-        refuse(imputer, f"it puts the string {fill!r} among numbers")
+        column.refuse_type(imputer, f"is numeric, and is filled with {fill!r}")
     graph, x = column.graph, column.tensor()
     mask = _equals(column, x, imputer.missing_values)
     fill = np.nan if is_missing(fill) else float(fill)
-    return Columns.of(graph, graph.add("Where", mask, fill, x), 1), mask
+    return GraphColumns.of(graph, graph.add("Where", mask, fill, x), 1), mask
 
 
-def _equals(column: Columns, x: Tensor, value: Any) -> Tensor:
+def _equals(column: GraphColumns, x: Tensor, value: Any) -> Tensor:
     if is_missing(value):
         return column.graph.add("IsNaN", x)
     return column.graph.add("Equal", x, float(value) if is_number(value) else np.nan)
 
 
 def _impute_strings(
-    imputer: SimpleImputer, column: Columns, fill: Any
-) -> tuple[Columns, Tensor]:
+    imputer: SimpleImputer, column: GraphColumns, fill: Any
+) -> tuple[GraphColumns, Tensor]:
     """As `_impute_numbers`. The strings stay as they are, and get another meaning."""
     item, marker = column.items[0], imputer.missing_values
     aliases = dict(item.aliases or {})
@@ -63,25 +62,31 @@ def _impute_strings(
         marker not in aliases or is_missing(aliases[marker])
     ):
         aliases[marker] = marker
+    if not is_missing(marker):  # NaN is then an error, though None is not
+        nans = [s for s, value in aliases.items() if same_level(value, np.nan)]
+        column.graph.rejected.append(_is_among(column, nans))
     takes_any_missing = str(marker) == "<NA>" and is_missing(marker)  # as pandas.isna
     filled = {
         spelling: fill
         for spelling, value in aliases.items()
         if same_level(value, marker) or (takes_any_missing and is_missing(value))
     }
-    mask = _look_up_strings(column, dict.fromkeys(filled, 1), default=0)
     item = item._replace(aliases={**aliases, **filled})
-    return Columns(column.graph, [item]), column.graph.cast(mask, np.bool_)
+    return GraphColumns(column.graph, [item]), _is_among(column, filled)
 
 
-def encode(encoder: Encoder, columns: Columns) -> Columns:
+def _is_among(column: GraphColumns, strings: Iterable[str]) -> Tensor:
+    found = _look_up_strings(column, dict.fromkeys(strings, 1), default=0)
+    return column.graph.cast(found, np.bool_)
+
+
+def encode(encoder: Encoder, columns: GraphColumns) -> GraphColumns:
     """Look up each cell's category in a table of the encoder's own answers."""
     graph, parts, start = columns.graph, [], 0
+    columns.reject(np.inf)
     for position, width in enumerate(_output_widths(encoder)):
         table = _tabulate(encoder, position)[:, start : start + width]
         start += width
-        if not width:
-            continue
         levels = encoder.categories_[position].tolist()
         codes = level_codes(encoder, columns.select([position]), levels)
         # An encoder that rejects unknown values has no row for them. Gather then
@@ -92,11 +97,15 @@ def encode(encoder: Encoder, columns: Columns) -> Columns:
             ones = (table @ np.arange(1, width + 1)).astype(np.int64) - 1
             hot = graph.add("Gather", ones, codes, name=name)
             output = graph.cast(graph.add("Equal", hot, np.arange(width)), np.float64)
+            if (
+                not width
+            ):  # its one level is dropped, but an unknown one must still fail
+                graph.rejected.append(graph.add("Greater", hot, 0))
         else:
             rows = graph.add("Gather", to_dense(table), codes, name=name)
             output = graph.add("Squeeze", rows, [1])
-        parts.append(Columns.of(graph, output, width))
-    return Columns.side_by_side(parts)
+        parts.append(GraphColumns.of(graph, output, width))
+    return GraphColumns.side_by_side(parts)
 
 
 def _output_widths(encoder: Encoder) -> list[int]:
@@ -134,7 +143,9 @@ def _unknown_level(levels: list[Any]) -> Any:
     return next(n for n in range(len(levels) + 1) if n not in filter(is_number, levels))
 
 
-def level_codes(step: BaseEstimator, column: Columns, levels: Sequence[Any]) -> Tensor:
+def level_codes(
+    step: BaseEstimator, column: GraphColumns, levels: Sequence[Any]
+) -> Tensor:
     """Return each cell's position in `levels`, or their number if it is not there.
 
     The result is of int64, and has the shape (n_rows, 1).
@@ -143,10 +154,10 @@ def level_codes(step: BaseEstimator, column: Columns, levels: Sequence[Any]) -> 
     present = [level for level in levels if not is_missing(level)]
     if aliases is None:
         if not all(is_number(level) and float(level) == level for level in present):
-            refuse(step, f"float64 cannot hold the levels of {column.describe(0)}")
+            column.refuse_type(step, "has levels that float64 cannot hold")
         return _look_up_numbers(column, levels)
     if any(map(is_number, present)):
-        refuse(step, f"column {column.describe(0)} mixes numbers with other values")
+        column.refuse_type(step, "mixes numbers with other values")
     codes = {
         spelling: next(
             (i for i, level in enumerate(levels) if same_level(level, value)),
@@ -159,16 +170,18 @@ def level_codes(step: BaseEstimator, column: Columns, levels: Sequence[Any]) -> 
     return _look_up_strings(column, codes, default=len(levels))
 
 
-def _look_up_numbers(column: Columns, levels: Sequence[Any]) -> Tensor:
+def _look_up_numbers(column: GraphColumns, levels: Sequence[Any]) -> Tensor:
     graph, x = column.graph, column.tensor()
     keys = np.array([np.nan if is_missing(v) else v for v in levels], dtype=np.float64)
-    candidates = graph.add(
-        "Where", matches(graph, x, keys), np.arange(len(keys)), len(keys)
-    )
+    both_missing = graph.add("And", graph.add("IsNaN", x), np.isnan(keys))
+    matches = graph.add("Or", graph.add("Equal", x, keys), both_missing)
+    candidates = graph.add("Where", matches, np.arange(len(keys)), len(keys))
     return graph.add("ReduceMin", candidates, [1])
 
 
-def _look_up_strings(column: Columns, table: dict[str, int], default: int) -> Tensor:
+def _look_up_strings(
+    column: GraphColumns, table: dict[str, int], default: int
+) -> Tensor:
     table = table or {"": default}  # the operator needs a key
     return column.graph.add(
         "LabelEncoder",

@@ -9,13 +9,12 @@ from onnx import ModelProto
 from skl2onnx import convert_sklearn
 from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType
 from sklearn.base import BaseEstimator
-from sklearn.ensemble import BaseEnsemble
 from sklearn.svm import SVC, NuSVC
 
 from ..._data.containers import to_dense
 from ..._translate import call_quietly
 from ..._warnings import caught_warnings
-from .columns import Columns, refuse
+from .columns import GraphColumns, refuse
 from .graph import OPSETS, start_session
 
 _TYPES: dict[type, type] = {np.float64: DoubleTensorType, np.float32: FloatTensorType}
@@ -23,14 +22,13 @@ _TOLERANCE = 1e-5
 _N_MADE_UP_ROWS = 200
 
 
-def convert(step: BaseEstimator, columns: Columns, method: str) -> Columns:
+def convert(step: BaseEstimator, columns: GraphColumns, method: str) -> GraphColumns:
     """Return what `method` of a step gives. Two classes have one decision score."""
     graph, x = columns.graph, columns.numbers(step)
     examples = list(_examples(step, method, graph.evaluate(x)))
     expected = [answers for _, answers in examples]
     wanted = 0 if method == "predict" else -1  # the labels are the first output
-    # Some converters work in float32 only. Trees must: they round their input to it.
-    for dtype in list(_TYPES)[:: -1 if isinstance(step, BaseEnsemble) else 1]:
+    for dtype in _TYPES:  # some converters work in float32 only
         try:
             model = _convert(step, len(columns), method, dtype)
             run = start_session(model).run
@@ -46,7 +44,7 @@ def convert(step: BaseEstimator, columns: Columns, method: str) -> Columns:
         if all(_agree(a[:, kept], b) for a, b in zip(found, expected, strict=True)):
             output = graph.inline(model, graph.cast(x, dtype), wanted)
             output = graph.add("Reshape", graph.cast(output, np.float64), [-1, width])
-            return Columns.of(graph, output, width).select(kept)
+            return GraphColumns.of(graph, output, width).select(kept)
         problem = f"skl2onnx's version of it differs from its {method}"
     refuse(step, problem)
 
@@ -63,6 +61,8 @@ def _convert(step: BaseEstimator, width: int, method: str, dtype: type) -> Model
             options={id(step): options} if method != "transform" else None,
             target_opset=OPSETS,
         )
+    if any(node.op_type.startswith("TreeEnsemble") for node in model.graph.node):
+        raise NotImplementedError("it rounds the thresholds of trees")
     if model.functions:
         raise NotImplementedError("it needs operators outside the ONNX standard")
     return model
@@ -74,19 +74,22 @@ def _examples(
     """Yield rows of shape (n_rows, n_features), and the step's answers to them.
 
     Made-up rows follow the sample. They reach beyond its range, and so expose an
-    option that the converter ignores, such as clipping.
+    option that the converter ignores, such as clipping. Some hold NaN or infinity.
     """
 
     def answer(rows: np.ndarray) -> np.ndarray:
-        output = call_quietly(getattr(step, method), rows)
+        with np.errstate(all="ignore"):
+            output = call_quietly(getattr(step, method), rows)
         return to_dense(output).reshape(len(rows), -1)
 
     yield sample, answer(sample)
     rng = np.random.default_rng(0)
     rows = rng.choice(sample, _N_MADE_UP_ROWS)
     rows = rows * rng.uniform(0.5, 2, rows.shape) + (rng.random(rows.shape) < 0.1)
-    with suppress(ValueError):  # the step takes only certain values
-        yield rows, answer(rows)
+    is_odd = rng.random(rows.shape) < 0.2
+    for made_up in (rows, *(np.where(is_odd, odd, rows) for odd in (np.nan, np.inf))):
+        with suppress(ValueError):  # the step takes only certain values
+            yield made_up, answer(made_up)
 
 
 def _agree(found: np.ndarray, expected: np.ndarray) -> bool:

@@ -13,7 +13,8 @@ Tensor: TypeAlias = str  # its name in the graph
 Feeds: TypeAlias = dict[str, np.ndarray]
 
 OPSETS = {"": 18, "ai.onnx.ml": 3}
-_IR_VERSION = 8  # the oldest that has those operator sets
+# TreeEnsemble needs these, which in turn lack the tree operators that skl2onnx writes.
+_OPSETS_FOR_TREES = OPSETS | {"ai.onnx.ml": 5}
 _FATAL_ONLY = 4
 
 
@@ -36,10 +37,16 @@ class Graph:
     ----------
     sample : dict of str to ndarray of shape (n_rows, width)
         Rows for each input, which also give its name, type and width.
+
+    Attributes
+    ----------
+    rejected : list of Tensor
+        Masks of shape (n_rows, any width), of the cells that some step raises on.
     """
 
     def __init__(self, sample: Feeds) -> None:
         self.sample = sample
+        self.rejected: list[Tensor] = []
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
         self._names = set(sample)
@@ -93,10 +100,11 @@ class Graph:
             describe(name, rows.dtype, rows.shape) for name, rows in self.sample.items()
         ]
         constants = [c for c in self._constants if c.name in needed]
-        return helper.make_model(
+        has_trees = any(node.op_type == "TreeEnsemble" for node in nodes)
+        opsets = _OPSETS_FOR_TREES if has_trees else OPSETS
+        return helper.make_model_gen_version(
             helper.make_graph(nodes, "classifier", inputs, outputs, constants),
-            opset_imports=[helper.make_opsetid(*opset) for opset in OPSETS.items()],
-            ir_version=_IR_VERSION,
+            opset_imports=[helper.make_opsetid(*opset) for opset in opsets.items()],
             producer_name="sklearn-acl",
         )
 

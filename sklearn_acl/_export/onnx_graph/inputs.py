@@ -10,7 +10,7 @@ from ..._data.containers import is_frame
 from ..._data.labels import is_missing, is_number
 from ..._translate.circuit import same_level
 from ..._typing import TableLike
-from .columns import Column, Columns
+from .columns import GraphColumn, GraphColumns
 from .graph import Feeds, Graph
 
 # ONNX has no missing string. onnxruntime reads a cell as `str(cell)`, so these arrive.
@@ -22,11 +22,11 @@ class Input(NamedTuple):
     aliases: list[dict[str, Any]] | None = None  # of each column of strings
 
 
-class Inputs:
+class Signature:
     """The sample rows, as the exported model takes them."""
 
     def __init__(self, X: TableLike) -> None:
-        self._names = None
+        self._names, self._untyped = None, set()
         if not is_frame(X):
             self._inputs = {"X": _read_matrix(X)}
             return
@@ -36,26 +36,41 @@ class Inputs:
             str(name): _read_series(series)
             for name, series in zip(self._names, frame.iter_columns(), strict=True)
         }
+        self._untyped = {
+            str(series.name)
+            for series in frame.iter_columns()
+            if all(map(is_missing, series))
+        }
         if "" in self._inputs or len(self._inputs) < len(self._names):
             raise ValueError(
                 "The inputs of an ONNX model need distinct names that are not empty. "
                 f"Rename the columns {self._names} and refit."
             )
 
+    def retype(self, name: str | None) -> bool:
+        """Swap strings and numbers, once, for an input whose sample is only gaps."""
+        if name not in self._untyped:
+            return False
+        self._untyped.remove(name)
+        cells, aliases = self._inputs[name]
+        gaps = np.full(cells.shape, np.nan)
+        self._inputs[name] = Input(gaps) if aliases else _read_strings(gaps[:, 0])
+        return True
+
     def feeds(self, rows: np.ndarray | slice) -> Feeds:
         parts = {name: cells[rows] for name, (cells, _) in self._inputs.items()}
         return {n: p.toarray() if sparse.issparse(p) else p for n, p in parts.items()}
 
-    def columns(self, graph: Graph) -> Columns:
+    def columns(self, graph: Graph) -> GraphColumns:
         items = []
         for name, (cells, aliases) in self._inputs.items():
             tensor = name if aliases else graph.cast(name, np.float64)
             width = cells.shape[1]
             items += [
-                Column(tensor, i, width, aliases[i] if aliases else None, is_input=True)
+                GraphColumn(tensor, i, width, aliases[i] if aliases else None, name)
                 for i in range(width)
             ]
-        return Columns(graph, items, self._names)
+        return GraphColumns(graph, items, self._names)
 
 
 def _read_matrix(X: TableLike) -> Input:
@@ -84,9 +99,12 @@ def _read_series(series: nw.Series) -> Input:
     if _holds_numbers(values) and not (is_text and is_empty):
         return Input(_as_floats(values)[:, None])
     if is_pandas and not is_nullable:  # Python objects, which may be None or NaN
-        cells, aliases = _spell(values)
-    else:
-        cells, aliases = _spell(values, [np.nan if is_pandas else None])
+        return _read_strings(values)
+    return _read_strings(values, [np.nan if is_pandas else None])
+
+
+def _read_strings(values: np.ndarray, kinds: list[Any] | None = None) -> Input:
+    cells, aliases = _spell(values, kinds)
     return Input(cells[:, None], [aliases])
 
 
@@ -115,8 +133,8 @@ def _spell(
     scikit-learn tells None from NaN. If the column has only one of these `kinds`, by
     default those in `values`, every spelling stands for that one.
     """
-    kinds = kinds or [value for value in values if is_missing(value)]
     present = {str(value) for value in values if not is_missing(value)}
+    kinds = kinds or [value for value in values if present and is_missing(value)]
     aliases = {
         spelling: kind
         if not kinds or any(same_level(kind, other) for other in kinds)

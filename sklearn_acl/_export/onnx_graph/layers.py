@@ -6,48 +6,31 @@ from sklearn.base import BaseEstimator
 
 from ..._exceptions import UnsupportedError
 from ..._translate import MIN_NORM, lower, numeric_columns
-from ..._translate.layers import Affine, Flags, Monotone, Nonlinearity, Normalize
-from .columns import Columns, refuse
+from ..._translate.layers import Affine, Monotone, Nonlinearity, Normalize
+from .columns import GraphColumns, refuse
 from .graph import Graph, Tensor
 from .maps import apply_map, scale_and_shift
 
 
-def apply_translation(step: BaseEstimator, columns: Columns) -> Columns:
+def apply_translation(step: BaseEstimator, columns: GraphColumns) -> GraphColumns:
     """Export a step of numbers without missing values, by way of its layers."""
     graph, x = columns.graph, columns.numbers(step)
     try:
         network = lower(step, numeric_columns(len(columns))).compile()
     except UnsupportedError as error:
-        refuse(step, error.problem.split(": ", 1)[-1].rstrip("."))
+        refuse(step, error.reason)
     if network.unproven:
         refuse(step, "; ".join(network.unproven))
-    if network.flags:
-        x = _flags(network.flags, graph, x)
     width = len(columns)
-    for layer in (network.first, *network.rest):
+    for layer in (Affine(network.slopes, network.first.bias), *network.rest):
         if isinstance(layer, Affine):
             x, width = _affine(layer, graph, x), len(layer.bias)
             continue
         try:
-            x = _nonlinearity(layer, Columns.of(graph, x, width))
+            x = _nonlinearity(layer, GraphColumns.of(graph, x, width))
         except NotImplementedError as error:
             refuse(step, f"onnxruntime cannot compute {error} in float64")
-    return Columns.of(graph, x, width)
-
-
-def _flags(flags: Flags, graph: Graph, x: Tensor) -> Tensor:
-    blank = graph.add("And", graph.add("IsNaN", x), flags.may_be_missing)
-    parts = [graph.add("Where", blank, 0.0, x)]
-    if len(flags.columns):
-        found = matches(graph, graph.take_columns(x, flags.columns), flags.values)
-        parts.append(graph.cast(found, np.float64))
-    return graph.concatenate(parts)
-
-
-def matches(graph: Graph, x: Tensor, values: np.ndarray) -> Tensor:
-    """Compare as `==` does, but with NaN equal to NaN."""
-    both_missing = graph.add("And", graph.add("IsNaN", x), np.isnan(values))
-    return graph.add("Or", graph.add("Equal", x, values), both_missing)
+    return GraphColumns.of(graph, x, width)
 
 
 def _affine(layer: Affine, graph: Graph, x: Tensor) -> Tensor:
@@ -60,7 +43,7 @@ def _affine(layer: Affine, graph: Graph, x: Tensor) -> Tensor:
     return graph.add("Add", graph.add("MatMul", x, weight.toarray().T), layer.bias)
 
 
-def _nonlinearity(layer: Nonlinearity, columns: Columns) -> Tensor:
+def _nonlinearity(layer: Nonlinearity, columns: GraphColumns) -> Tensor:
     graph, x = columns.graph, columns.select(range(layer.width)).tensor()
     if isinstance(layer, Monotone):
         x = apply_map(layer.function, graph, x)
@@ -70,7 +53,9 @@ def _nonlinearity(layer: Nonlinearity, columns: Columns) -> Tensor:
     else:
         raise NotImplementedError(type(layer).__name__)
     carried = columns.select(range(layer.width, len(columns)))
-    return Columns.side_by_side([Columns.of(graph, x, layer.width), carried]).tensor()
+    return GraphColumns.side_by_side(
+        [GraphColumns.of(graph, x, layer.width), carried]
+    ).tensor()
 
 
 def _norms(graph: Graph, x: Tensor, norm: float) -> Tensor:

@@ -31,7 +31,7 @@ def logistic(graph: Graph, x: Tensor) -> Tensor:
     return graph.add("Div", 1.0, graph.add("Add", odds_against, 1.0))
 
 
-def _clip(graph: Graph, x: Tensor, low: ArrayLike, high: ArrayLike) -> Tensor:
+def clip(graph: Graph, x: Tensor, low: ArrayLike, high: ArrayLike) -> Tensor:
     x = graph.add("Where", graph.add("Less", x, low), low, x)
     return graph.add("Where", graph.add("Greater", x, high), high, x)
 
@@ -57,8 +57,12 @@ def _cbrt(graph: Graph, x: Tensor) -> Tensor:
 
 
 def _arcsinh(graph: Graph, x: Tensor) -> Tensor:
-    hypotenuse = graph.add("Sqrt", scale_and_shift(graph, x, x, 1.0))
-    size = graph.add("Log", graph.add("Add", graph.add("Abs", x), hypotenuse))
+    # x² can overflow, so the larger of 1 and |x| is factored out.
+    unit = graph.add("Max", graph.add("Abs", x), 1.0)
+    run, rise = graph.add("Min", graph.add("Abs", x), 1.0), graph.add("Div", 1.0, unit)
+    squares = scale_and_shift(graph, run, run, graph.add("Mul", rise, rise))
+    rest = graph.add("Add", run, graph.add("Sqrt", squares))
+    size = graph.add("Add", graph.add("Log", unit), graph.add("Log", rest))
     return _near_zero(graph, x, 0.0, graph.add("Mul", graph.add("Sign", x), size))
 
 
@@ -73,7 +77,7 @@ def _probit(graph: Graph, x: Tensor) -> Tensor:
     fit = Chebyshev.interpolate(
         lambda t: -ndtri(np.exp(-(t**2))), _PROBIT_DEGREE, domain
     )
-    x = _clip(graph, x, maps.TAIL, 1 - maps.TAIL)
+    x = clip(graph, x, maps.TAIL, 1 - maps.TAIL)
     tail = graph.add("Min", x, graph.add("Sub", 1.0, x))
     t = graph.add("Sqrt", graph.add("Neg", graph.add("Log", tail)))
     shift, factor = fit.mapparms()
@@ -115,7 +119,7 @@ def _activation(function: maps.Activation, graph: Graph, x: Tensor) -> Tensor:
 
 @apply_map.register
 def _clip_columns(function: maps.Clip, graph: Graph, x: Tensor) -> Tensor:
-    return _clip(graph, x, function.low, function.high)
+    return clip(graph, x, function.low, function.high)
 
 
 @apply_map.register

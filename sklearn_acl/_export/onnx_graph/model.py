@@ -3,20 +3,19 @@
 import numpy as np
 from onnx import ModelProto
 from sklearn.base import BaseEstimator, is_classifier
-from sklearn.svm import SVC, NuSVC
 
 from ..._data.containers import as_container, take_rows
 from ..._exceptions import UnsupportedError
 from ..._memory import slices
 from ..._translate import steps_of
-from ..._translate.threshold import Threshold
 from ..._typing import TableLike
-from .columns import Columns, refuse
-from .graph import Graph, Tensor, describe, start_session
-from .heads import respond
-from .inputs import Inputs
+from .columns import InputTypeError, refuse
+from .graph import Graph, describe, start_session
+from .heads import respond, votes
+from .inputs import Signature
 
 _TOLERANCE = 1e-4
+_TIE = 1e-5  # rounding may decide between votes that are this close
 _MAX_ROWS_PER_STEP = 500  # on which each converted step is checked by itself
 _CELLS_PER_ROW = 4096  # a guess at the widest tensor, such as one cell for each tree
 
@@ -28,66 +27,63 @@ def export(estimator: BaseEstimator, X: TableLike) -> ModelProto:
     head = steps_of(estimator)[-1]
     if not is_classifier(estimator):
         refuse(head, "it is not a classifier")
-    has_probabilities = hasattr(estimator, "predict_proba")
-    method = "predict_proba" if has_probabilities else "decision_function"
     rows = np.unique(np.linspace(0, X.shape[0] - 1, _MAX_ROWS_PER_STEP).astype(int))
     # If X does not suit the estimator, its own error says so best.
     expected = estimator.predict(take_rows(X, rows))
     if expected.ndim != 1:
         refuse(head, "it predicts more than one label for each row")
 
-    inputs = Inputs(X)
-    graph = Graph(inputs.feeds(rows))
+    inputs = Signature(X)
+    while True:
+        try:
+            return _build(estimator, X, rows, inputs)
+        except InputTypeError as error:
+            if not inputs.retype(error.name):
+                raise
+
+
+def _build(
+    estimator: BaseEstimator, X: TableLike, rows: np.ndarray, inputs: Signature
+) -> ModelProto:
+    has_probabilities = hasattr(estimator, "predict_proba")
+    method = "predict_proba" if has_probabilities else "decision_function"
+    graph, classes = Graph(inputs.feeds(rows)), _as_labels(estimator.classes_)
     columns, sample = inputs.columns(graph), take_rows(X, rows)
     scores = respond(estimator, columns, sample, method)
-    votes = _votes(estimator, columns, sample, scores, method)
-    classes = _as_labels(estimator.classes_)
-    winners = graph.add("ArgMax", votes, axis=1, keepdims=0)
-    label = graph.rename(graph.add("Gather", classes, winners), "label")
+    ballot = votes(estimator, columns, sample).tensor()
+    marks = graph.concatenate([*graph.rejected, graph.add("IsNaN", ballot)])
+    is_rejected = graph.cast(
+        graph.add("ReduceMax", graph.cast(marks, np.uint8), [1]), bool
+    )
+    winner = graph.add(
+        "Where", is_rejected, len(classes), graph.add("ArgMax", ballot, axis=1)
+    )
+    # If the labels' type has no value to spare, this fails and quotes its name.
+    label = graph.add(
+        "Gather",
+        np.append(classes, _no_class(classes)),
+        graph.add("Squeeze", winner, [1]),
+        name="a row that the estimator rejects",
+    )
+    answer = graph.add("Where", is_rejected, np.nan, scores.tensor())
     name = "probabilities" if has_probabilities else "scores"
-    name = graph.rename(scores.tensor(), name)
     outputs = [
-        describe(label, classes.dtype, (len(rows),)),
-        describe(name, np.float64, (len(rows), len(scores))),
+        describe(graph.rename(label, "label"), classes.dtype, (len(rows),)),
+        describe(graph.rename(answer, name), np.float64, (len(rows), len(scores))),
     ]
-    votes_too = [*outputs, describe(votes, np.float64, (len(rows), len(classes)))]
+    votes_too = [*outputs, describe(ballot, np.float64, (len(rows), len(classes)))]
     _verify(graph.to_model(votes_too), estimator, method, X, inputs)
     return graph.to_model(outputs)
 
 
-def _votes(
-    estimator: BaseEstimator,
-    columns: Columns,
-    X: TableLike,
-    scores: Columns,
-    method: str,
-) -> Tensor:
-    """Return a tensor of shape (n_rows, n_classes), whose argmax is predicted."""
-    graph, threshold = columns.graph, Threshold.of(estimator)
-    if threshold:
-        wanted = "predict_proba" if threshold.on_probability else "decision_function"
-        scores = scores if wanted == method else respond(estimator, columns, X, wanted)
-    elif isinstance(steps_of(estimator)[-1], SVC | NuSVC):
-        winner = respond(estimator, columns, X, "predict").tensor()
-        positions = np.arange(len(estimator.classes_), dtype=np.float64)
-        return graph.cast(graph.add("Equal", winner, positions), np.float64)
-    elif len(scores) > 1:
-        return scores.tensor()
-    second = scores.select([len(scores) - 1]).tensor()
-    cutoff = _last_score_of_first_class(threshold) if threshold else 0.0
-    first = graph.add("Expand", cutoff, graph.add("Shape", second))
-    return graph.concatenate([first, second])
-
-
-def _last_score_of_first_class(threshold: Threshold) -> float:
-    """Bisect on the wrapper's own rule, until the two ends are neighbouring floats."""
-    low, high = -1e15, 1e15
-    while low < (middle := (low + high) / 2) < high:
-        if threshold.predicts_second(np.array([middle]))[0]:
-            high = middle
-        else:
-            low = middle
-    return low
+def _no_class(classes: np.ndarray) -> np.ndarray:
+    """Return the label for a rejected row in an array; empty if there is none."""
+    if classes.dtype.kind in "iu":  # an unsigned type wraps round to its largest values
+        spare = (-1 - np.arange(len(classes) + 1)).astype(classes.dtype)
+    else:
+        values = {"f": [np.nan], "O": ["", "nan"], "b": []}[classes.dtype.kind]
+        spare = np.array(values, dtype=classes.dtype)
+    return spare[~np.isin(spare, classes)][:1]
 
 
 def _as_labels(classes: np.ndarray) -> np.ndarray:
@@ -103,20 +99,20 @@ def _verify(
     estimator: BaseEstimator,
     method: str,
     X: TableLike,
-    inputs: Inputs,
+    inputs: Signature,
 ) -> None:
     """Compare the outputs (labels, scores, votes) with the estimator on every row."""
     session = start_session(model)
     for batch in slices(X.shape[0], max(X.shape[1], _CELLS_PER_ROW)):
-        labels, scores, votes = session.run(None, inputs.feeds(batch))
+        labels, scores, ballot = session.run(None, inputs.feeds(batch))
         expected = getattr(estimator, method)(take_rows(X, batch))
         expected = np.reshape(expected, scores.shape)
         errors = np.abs(scores - expected).max(axis=1)
         if method == "decision_function":  # whose size has no bound
             errors /= np.abs(expected).max(axis=1).clip(min=1)
-        runner_up, best = np.sort(votes, axis=1)[:, -2:].T
+        runner_up, best = np.sort(ballot, axis=1)[:, -2:].T
         is_wrong = labels != _as_labels(estimator.predict(take_rows(X, batch)))
-        is_wrong &= best - runner_up > 2 * _TOLERANCE
+        is_wrong &= best - runner_up > _TIE
         is_wrong |= ~(errors <= _TOLERANCE)  # so that NaN counts
         if is_wrong.any():
             row = is_wrong.argmax()

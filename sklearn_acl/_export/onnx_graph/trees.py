@@ -1,10 +1,9 @@
-"""Trees of any library, in the precision in which that library compares.
+"""Trees of any library, in the precision in which that library compares."""
 
-ONNX's tree operators give float32 sums, and skl2onnx rounds thresholds to float32,
-which misroutes a column of timestamps. So all trees descend a level at a time instead.
-"""
+from typing import Any
 
 import numpy as np
+from onnx import numpy_helper
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.ensemble import HistGradientBoostingClassifier
@@ -13,45 +12,46 @@ from ..._data.containers import to_dense
 from ..._data.table import Table
 from ..._exceptions import UnsupportedError
 from ..._models.trees.reading import read_ensemble
-from ..._models.trees.reading.ensemble import CATEGORY_BITS, Ensemble, Nodes
+from ..._models.trees.reading.ensemble import CATEGORY_BITS, Ensemble
 from ..._typing import TableLike
 from .categorical import level_codes
-from .columns import Columns, refuse
+from .columns import GraphColumns, refuse
 from .graph import Graph, Tensor
-from .maps import logistic
+from .maps import clip, logistic
 
 # Relative differences between this model's arithmetic and that of the steps.
 _FLOAT32_ERROR, _FLOAT64_ERROR = 3e-7, 1e-13
 
 
 def tree_scores(
-    head: BaseEstimator, columns: Columns, X: TableLike, method: str
-) -> Columns:
+    head: BaseEstimator, columns: GraphColumns, X: TableLike, method: str
+) -> GraphColumns:
     """Export "predict_proba" or "decision_function" of a tree model that is given X."""
     graph, n_classes = columns.graph, len(head.classes_)
     try:
-        ensemble = read_ensemble(head, sparse.issparse(X))
+        ensemble = read_ensemble(head, X)
     except UnsupportedError as error:
-        refuse(head, error.problem.split(": ", 1)[-1].rstrip("."))
+        refuse(head, error.reason)
     if ensemble.unproven:
         refuse(head, "; ".join(ensemble.unproven))
     nodes, thresholds = ensemble.nodes, ensemble.nodes.threshold
     x = _features(head, ensemble, columns, X)
     if side := _side_of_ties(head):
         thresholds = thresholds + side * _rounding(ensemble, columns, x, X)
-    leaves = _descend(graph, x, nodes, thresholds)
-    values = graph.add("Gather", nodes.values, leaves)  # (n_rows, n_trees, n_classes)
+    leaves = _leaves(graph, x, ensemble, thresholds)
+    # Of shape (n_rows, n_trees, n_classes). The operator's own leaves hold one number.
+    values = graph.add("Gather", nodes.values[nodes.feature < 0], leaves)
     sums = graph.add("ReduceSum", values, [1], keepdims=0)
     sums = graph.add("Add", sums, ensemble.base)
     if method == "decision_function":
-        margins = Columns.of(graph, sums, n_classes)
+        margins = GraphColumns.of(graph, sums, n_classes)
         return margins.select([1]) if n_classes == 2 else margins
     scores = graph.add("Div", sums, 1 / ensemble.scale)  # 35 trees of 100 give 0.35
     if ensemble.link == "softmax":
         scores = graph.add("Softmax", scores)
     elif ensemble.link == "sigmoid":
         scores = logistic(graph, scores)
-    return Columns.of(graph, scores, n_classes)
+    return GraphColumns.of(graph, scores, n_classes)
 
 
 def _side_of_ties(head: BaseEstimator) -> int:
@@ -66,7 +66,7 @@ def _side_of_ties(head: BaseEstimator) -> int:
 
 
 def _rounding(
-    ensemble: Ensemble, columns: Columns, x: Tensor, X: TableLike
+    ensemble: Ensemble, columns: GraphColumns, x: Tensor, X: TableLike
 ) -> np.ndarray:
     """Estimate how far rounding can move a value on each node's threshold.
 
@@ -84,7 +84,7 @@ def _rounding(
     rounding = np.zeros(len(nodes.threshold))
     for feature, position in enumerate(ensemble.columns):
         splits = (nodes.feature == feature) & np.isfinite(nodes.threshold)
-        if splits.any() and not columns.items[position].is_input:
+        if splits.any() and columns.items[position].input is None:
             size = np.abs(nodes.threshold[splits])
             share = _FLOAT32_ERROR if is_narrow[feature] else _FLOAT64_ERROR
             measured = 2 * np.quantile(errors[:, feature], 0.9)
@@ -93,90 +93,100 @@ def _rounding(
 
 
 def _features(
-    head: BaseEstimator, ensemble: Ensemble, columns: Columns, X: TableLike
+    head: BaseEstimator, ensemble: Ensemble, columns: GraphColumns, X: TableLike
 ) -> Tensor:
     """Return what the trees read, of shape (n_rows, n_features + 1); NaN if missing."""
-    graph, categories, parts = columns.graph, ensemble.categories(X), []
-    for position in ensemble.columns:
-        column = columns.select([position])
-        if position in categories:
-            levels = categories[position]
-            codes = np.append(np.arange(len(levels)), np.nan)
-            found = graph.add("Gather", codes, level_codes(head, column, levels))
-            column = Columns.of(graph, found, 1)
-        parts.append(column)
-    # A leaf reads this last column, so that trees without a split have one too.
+    graph, categories = columns.graph, ensemble.categories(X)
+    if categories and type(head).__module__.startswith("catboost"):
+        refuse(head, "it knows its categories only by their hashes")
+    if not categories:  # the libraries that read categories take any number too
+        container = type(X) if sparse.issparse(X) else np.asarray
+        columns.reject_like(lambda rows: head.predict(container(rows)))
+    coded = {
+        j: _codes(head, columns.select([j]), each) for j, each in categories.items()
+    }
+    parts = [coded.get(j) or columns.select([j]) for j in ensemble.columns]
+    # A tree without a split reads this last column.
     zeros = graph.add("Expand", 0.0, graph.add("Shape", columns.select([0]).tensor()))
-    x = Columns.side_by_side([*parts, Columns.of(graph, zeros, 1)]).numbers(head)
+    x = GraphColumns.side_by_side([*parts, GraphColumns.of(graph, zeros, 1)]).numbers(
+        head
+    )
     x = graph.cast(graph.cast(x, ensemble.input_dtype), np.float64)
     if ensemble.zero:
         is_zero = graph.add("LessOrEqual", graph.add("Abs", x), ensemble.zero)
         x = graph.add("Where", is_zero, 0.0, x)
-    can_hold_marker = np.ones(len(parts) + 1, dtype=bool)
-    if not ensemble.markers_in_categories:
-        can_hold_marker[ensemble.nodes.feature[ensemble.nodes.is_categorical]] = False
-    for marker in ensemble.markers:
-        is_marker = graph.add("And", graph.add("Equal", x, marker), can_hold_marker)
-        x = graph.add("Where", is_marker, np.nan, x)
     return x
 
 
-def _descend(graph: Graph, x: Tensor, nodes: Nodes, thresholds: np.ndarray) -> Tensor:
-    """Return the leaf that each row reaches, of shape (n_rows, n_trees)."""
-    is_leaf = nodes.feature < 0
-    # A row that has reached a leaf stays there, while deeper trees go on.
-    children = np.where(
-        is_leaf[:, None], np.arange(len(is_leaf))[:, None], nodes.children
+def _codes(
+    head: BaseEstimator, column: GraphColumns, levels: list[Any]
+) -> GraphColumns:
+    """Return each cell's position among the levels; NaN if it is not there."""
+    graph = column.graph
+    column.reject(np.inf)
+    found = level_codes(head, column, [*levels, np.nan, None])
+    if hasattr(head, "get_booster"):  # XGBoost raises on an unknown level
+        graph.rejected.append(graph.add("Greater", found, len(levels) + 1))
+    codes = np.append(np.arange(len(levels)), [np.nan] * 3)
+    return GraphColumns.of(graph, graph.add("Gather", codes, found), 1)
+
+
+def _leaves(
+    graph: Graph, x: Tensor, ensemble: Ensemble, thresholds: np.ndarray
+) -> Tensor:
+    """Return the number of the leaf that each row reaches, (n_rows, n_trees)."""
+    nodes, width = ensemble.nodes, len(ensemble.columns) + 1
+    is_leaf, listing = nodes.feature < 0, np.flatnonzero(nodes.is_categorical)
+    features, thresholds = nodes.feature % width, thresholds.copy()
+    parts = [x]
+    for marker in ensemble.markers:
+        parts[0] = graph.add("Where", graph.add("Equal", x, marker), np.nan, parts[0])
+    if len(listing):
+        parts.append(_goes_right(graph, x, ensemble, listing))
+        features[listing], thresholds[listing] = width + np.arange(len(listing)), 0.5
+    # The operator lists splits and leaves apart, and a root must be a split.
+    is_split = ~is_leaf
+    is_split[nodes.roots] = True
+    own = np.arange(len(is_leaf))
+    left, right = np.where(is_leaf, own, nodes.children.T)[:, is_split]
+    numbers = np.where(is_leaf, is_leaf.cumsum(), is_split.cumsum()) - 1
+    found = graph.add(
+        "TreeEnsemble",
+        graph.concatenate(parts),
+        domain="ai.onnx.ml",
+        n_targets=len(nodes.roots),
+        tree_roots=is_split.cumsum()[nodes.roots] - 1,
+        nodes_featureids=features[is_split],
+        nodes_modes=numpy_helper.from_array(
+            np.zeros(len(left), np.uint8)
+        ),  # x <= split
+        nodes_splits=numpy_helper.from_array(thresholds[is_split]),
+        nodes_missing_value_tracks_true=nodes.missing_goes_left[is_split].astype(int),
+        nodes_truenodeids=numbers[left],
+        nodes_trueleafs=is_leaf[left].astype(int),
+        nodes_falsenodeids=numbers[right],
+        nodes_falseleafs=is_leaf[right].astype(int),
+        leaf_targetids=nodes.roots.searchsorted(own[is_leaf], side="right") - 1,
+        leaf_weights=numpy_helper.from_array(numbers[is_leaf].astype(np.float64)),
     )
-    if_missing = np.where(nodes.missing_goes_left, *children.T)
-    tables = [
-        graph.constant(table)
-        for table in (
-            nodes.feature.astype(np.int64),
-            thresholds,
-            *children.T,
-            if_missing,
-        )
-    ]
-    listed = _ListedCategories(graph, nodes) if nodes.is_categorical.any() else None
-    n_rows_by_1 = graph.add("Shape", graph.take_columns(x, [0]))
-    at = graph.add("Expand", nodes.roots[None], n_rows_by_1)
-    level = nodes.roots
-    while len(level := nodes.children[level[~is_leaf[level]]].ravel()):
-        feature, threshold, left, right, missing = (
-            graph.add("Gather", table, at) for table in tables
-        )
-        values = graph.add("GatherElements", x, feature, axis=1)
-        goes_left = graph.add("LessOrEqual", values, threshold)
-        if listed:
-            goes_left = listed.decide(at, values, goes_left)
-        at = graph.add("Where", goes_left, left, right)
-        at = graph.add("Where", graph.add("IsNaN", values), missing, at)
-    return at
+    return graph.cast(found, np.int64)
 
 
-class _ListedCategories:
-    """A table of whether each code goes left, with a row for each categorical split."""
+def _goes_right(
+    graph: Graph, x: Tensor, ensemble: Ensemble, splits: np.ndarray
+) -> Tensor:
+    """Look up categorical splits in a table, for 0 or 1 of shape (n_rows, n_splits).
 
-    def __init__(self, graph: Graph, nodes: Nodes) -> None:
-        splits, codes = np.divmod(
-            nodes.left_categories.astype(np.int64), 2**CATEGORY_BITS
-        )
-        # The first and the last column, and row 0 for the other nodes, list nothing.
-        self._last_code = float(codes.max(initial=0) + 1)
-        rows = nodes.is_categorical.cumsum() * nodes.is_categorical
-        table = np.zeros((rows.max() + 1, int(self._last_code) + 2), dtype=bool)
-        table[rows[splits], codes + 1] = True
-        self._graph = graph
-        self._table = graph.constant(table.ravel())
-        self._code_zero = graph.constant(rows * table.shape[1] + 1)
-        self._is_numeric = graph.constant(~nodes.is_categorical)
-
-    def decide(self, at: Tensor, values: Tensor, is_below: Tensor) -> Tensor:
-        """Return who goes left. All three have the shape (n_rows, n_trees)."""
-        add = self._graph.add
-        codes = add("Where", add("IsNaN", values), -1.0, values)
-        codes = self._graph.cast(add("Clip", codes, -1.0, self._last_code), np.int64)
-        cells = add("Add", add("Gather", self._code_zero, at), codes)
-        is_below = add("And", is_below, add("Gather", self._is_numeric, at))
-        return add("Or", is_below, add("Gather", self._table, cells))
+    onnxruntime would copy a subtree for each category of the operator's own lists.
+    """
+    unlisted = float(
+        (ensemble.nodes.left_categories % 2**CATEGORY_BITS).max(initial=0) + 1
+    )
+    codes = np.append(np.arange(-1, unlisted + 1), np.nan)
+    table = ~ensemble.goes_left(splits.repeat(len(codes)), np.tile(codes, len(splits)))
+    x = graph.add(
+        "Where", graph.add("IsNaN", x), unlisted + 1, clip(graph, x, -1.0, unlisted)
+    )
+    x = graph.take_columns(graph.cast(x, np.int64), ensemble.nodes.feature[splits])
+    cells = graph.add("Add", x, np.arange(len(splits)) * len(codes) + 1)
+    return graph.cast(graph.add("Gather", table, cells), np.float64)
