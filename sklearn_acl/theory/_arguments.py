@@ -12,7 +12,7 @@ from .._threat import ThreatModel
 from .._training import Embedding
 from .._typing import TableLike
 from .._validation import check_count, check_number
-from ._ball import Ball
+from ._attacker import Attacker
 
 
 def check_encoder(encoder: object) -> None:
@@ -33,8 +33,8 @@ def threat_of(encoder: AdversarialContrastiveEncoder) -> ThreatModel:
     return encoder.threat or ThreatModel()
 
 
-def ball_of(encoder: AdversarialContrastiveEncoder) -> Ball:
-    return Ball(encoder.epsilon_, threat_of(encoder).norm)
+def attacker_of(encoder: AdversarialContrastiveEncoder) -> Attacker:
+    return Attacker(encoder.epsilon_, threat_of(encoder).norm)
 
 
 def attack_obstacles(encoder: AdversarialContrastiveEncoder) -> list[str]:
@@ -45,10 +45,11 @@ def attack_obstacles(encoder: AdversarialContrastiveEncoder) -> list[str]:
             "the attack must act on the first layer's own input: transform X first, "
             "and use preprocessor=None"
         )
-    if (threat.categories or threat.one_hot) and threat.max_category_changes:
+    switches = threat.categories or threat.one_hot or threat.fill or threat.blank
+    if switches and threat.max_category_changes != 0:
         obstacles.append(
             "switching a category is not a move within a ball: use a threat without "
-            "categories and one_hot"
+            "categories and one_hot, fill and blank"
         )
     if threat.relative or threat.derived:
         obstacles.append(

@@ -10,7 +10,7 @@ from .._typing import TableLike
 from .._validation import check_count, check_number, check_option
 from ._arguments import (
     attack_obstacles,
-    ball_of,
+    attacker_of,
     check_delta,
     check_encoder,
     check_max_norm,
@@ -217,7 +217,7 @@ def _theorems(
         first, max_norm = np.column_stack([first, bias]), hypot(max_norm, 1)
     norms = [np.linalg.norm(np.linalg.norm(first, axis=1), p)]
     norms += [np.linalg.norm(weight) for weight, _ in rest]
-    ball = ball_of(encoder)
+    ball = attacker_of(encoder)
     return Theorems(
         loss=encoder.loss_,
         n=n,

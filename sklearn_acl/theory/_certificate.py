@@ -1,9 +1,7 @@
 """A held-out upper bound on the adversarial contrastive risk."""
 
-import warnings
 from dataclasses import dataclass
-from math import inf
-from typing import Any
+from math import inf, sqrt
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,23 +14,21 @@ from .._typing import RandomStateLike, TableLike
 from .._validation import check_number, check_option, draw_seed
 from ._arguments import (
     attack_obstacles,
-    ball_of,
+    attacker_of,
     check_delta,
     check_encoder,
     check_max_norm,
     embedding_of,
-    longest_row,
     read_n_negatives,
     read_rows,
     refuse,
 )
 from ._confidence import INEQUALITIES
 from ._losses import loss_at, tuple_losses
-from ._margins import Margins
+from ._margins import TupleMargins
 from ._tuples import Tuples, tuples_by_class, tuples_by_view
 
-# Discrete data repeats rows by chance, but seldom nearly all of them.
-_MAX_SHARE_SEEN = 0.95
+_STANDARD_ERRORS = 4  # by which two samples must share more rows than chance gives
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,7 +83,9 @@ def risk_certificate(
         that the block loss is certified in a pairwise form, as the "nt_xent" loss of
         the encoder's output.
     X : array-like or sparse matrix of shape (n_samples, n_features)
-        Independent rows that played no part in fitting or choosing the encoder.
+        Independent rows that played no part in fitting or choosing the encoder. It is
+        an error if more of them than chance explains are among the training rows that
+        the encoder keeps. A saved or copied encoder keeps none, and cannot check this.
     y : array-like of shape (n_samples,), default=None
         With labels, a positive shares its anchor's class and a negative does not; the
         risk is that at the tuples' class proportions, which are drawn from those of
@@ -109,7 +107,7 @@ def risk_certificate(
     max_loss : float, default=None
         Certify the loss capped at this value. With neither `max_norm` nor `max_loss`,
         an unlimited loss is capped at the most that it can be on rows no longer than
-        the training rows that the encoder kept.
+        the training rows.
     random_state : int, Generator, RandomState or None, default=0
         Seeds the sampling of tuples.
 
@@ -149,7 +147,7 @@ def risk_certificate(
     check_delta(delta)
     check_option(inequality, "inequality", INEQUALITIES)
     X, k = read_rows(encoder, X), read_n_negatives(encoder, n_negatives)
-    _warn_if_seen(encoder, X)
+    _check_held_out(encoder, X)
     tuples = _sample_tuples(
         encoder, X, y, k, np.random.default_rng(draw_seed(random_state))
     )
@@ -157,7 +155,7 @@ def risk_certificate(
         check_max_norm(max_norm, X)
     loss = encoder.loss_ if encoder.loss_ in ("hinge", "logistic") else "nt_xent"
     temperature = encoder.temperature if loss == "nt_xent" else None
-    margins = Margins(embedding_of(encoder), ball_of(encoder), temperature)
+    margins = TupleMargins(embedding_of(encoder), attacker_of(encoder), temperature)
     limit, capped = _loss_limit(encoder, margins, loss, k, max_norm, max_loss)
     losses = tuple_losses(loss, _lowest_margins(margins, tuples, max_norm)).clip(
         max=limit
@@ -204,7 +202,7 @@ def _sample_tuples(
 
 
 def _lowest_margins(
-    margins: Margins, tuples: Tuples, max_norm: float | None
+    margins: TupleMargins, tuples: Tuples, max_norm: float | None
 ) -> np.ndarray:
     bounds = []
     for batch in tuples.batches():
@@ -216,7 +214,7 @@ def _lowest_margins(
 
 def _loss_limit(
     encoder: AdversarialContrastiveEncoder,
-    margins: Margins,
+    margins: TupleMargins,
     loss: str,
     k: int,
     max_norm: float | None,
@@ -231,34 +229,43 @@ def _loss_limit(
         return min(limit, float(max_loss)), bool(max_loss < limit)
     if limit < inf:
         return limit, False
-    if (kept := _training_rows(encoder)) is None:
+    if (longest := getattr(encoder, "_longest_row_", None)) is None:
         raise ValueError(
-            f"The {loss} loss has no upper limit, and the encoder kept no training "
-            "rows to suggest one. Pass max_norm, a bound on the length of any row, or "
+            f"The {loss} loss has no upper limit, and the encoder does not know how "
+            "long its rows were. Pass max_norm, a bound on the length of any row, or "
             "max_loss."
         )
-    return loss_at(loss, margins.floor(longest_row(kept)), k), True
+    return loss_at(loss, margins.floor(longest), k), True
 
 
-def _training_rows(encoder: AdversarialContrastiveEncoder) -> Any:
-    if encoder.reference_rows_ is None:
-        return None
-    return check_array(encoder.reference_rows_.X, accept_sparse="csr")
-
-
-def _warn_if_seen(encoder: AdversarialContrastiveEncoder, X: TableLike) -> None:
+def _check_held_out(encoder: AdversarialContrastiveEncoder, X: TableLike) -> None:
     """Compare rows by a random projection, which suits sparse and dense ones alike."""
-    if (kept := _training_rows(encoder)) is None:
-        return
+    samples, labeled = [getattr(encoder, "_seen_rows_", None)], encoder.reference_rows_
+    if labeled is not None and labeled.weights is None:  # else some classes are thinned
+        samples.append(labeled.X)
     direction = np.random.default_rng(0).normal(size=X.shape[1])
-    ours, theirs = (_fingerprints(rows, direction) for rows in (X, kept))
-    share_seen = max(np.isin(ours, theirs).mean(), np.isin(theirs, ours).mean())
-    if share_seen > _MAX_SHARE_SEEN:
-        warnings.warn(
-            "X seems to hold the encoder's training rows, on which the certificate is "
-            "not valid. Pass rows that were held out.",
-            stacklevel=3,
-        )
+    ours = np.sort(_fingerprints(X, direction))
+    for rows in (rows for rows in samples if rows is not None):
+        kept = np.sort(_fingerprints(check_array(rows, accept_sparse="csr"), direction))
+        if np.array_equal(ours, kept) or _overlap(ours, kept) or _overlap(kept, ours):
+            raise ValueError(
+                "X holds rows that the encoder was trained on, on which the "
+                "certificate is not valid. Pass only rows that were held out."
+            )
+
+
+def _overlap(rows: np.ndarray, others: np.ndarray) -> bool:
+    """Whether more rows are among `others` than independent ones would be.
+
+    Discrete data repeats rows by chance: as often as `others` repeat each other.
+    """
+    counts = np.unique(others, return_counts=True)[1]
+    chance = min((counts[counts > 1].sum() + 1) / len(others), 1)
+    error = sqrt(chance * (1 - chance) * (1 / len(rows) + 2 / len(others)))
+    share = (np.isin(rows, others).sum() - 2) / len(
+        rows
+    )  # any two may be a coincidence
+    return bool(share > chance + _STANDARD_ERRORS * error)
 
 
 def _fingerprints(X: TableLike, direction: np.ndarray) -> np.ndarray:

@@ -14,24 +14,24 @@ from .._models.network.relaxation.sphere import Sphere
 from .._search import NORMS, LocalNetwork, Region
 from .._training import Embedding
 from .._translate import Network, PiecewiseLinear, numeric_columns
-from ._ball import Ball, spectral_norm
+from ._attacker import Attacker, spectral_norm
 
 
 @dataclass(frozen=True)
-class Margins:
+class TupleMargins:
     """The margins f(x + θ) · (f(x⁺) - f(x⁻)), for θ in a ball.
 
     Attributes
     ----------
     embedding : Embedding
         f, without normalisation.
-    ball : Ball
+    attacker : Attacker
     temperature : float or None
         If given, f is scaled to unit length, and the margins are divided by this.
     """
 
     embedding: Embedding
-    ball: Ball
+    attacker: Attacker
     temperature: float | None
 
     def lowest(self, tuples: np.ndarray) -> np.ndarray:
@@ -46,7 +46,7 @@ class Margins:
         """Return a bound that holds for all rows up to a given length."""
         if self.temperature is not None:
             return -2 / self.temperature
-        origin = self.embedding(np.zeros((1, len(self.ball.budget))))
+        origin = self.embedding(np.zeros((1, len(self.attacker.budget))))
         lipschitz = prod(map(spectral_norm, self._lipschitz_factors))
         longest = float(np.linalg.norm(origin)) + lipschitz * max_norm
         return -2 * longest * (longest + self._max_shift)
@@ -67,11 +67,11 @@ class Margins:
     def _max_shift(self) -> float:
         """How far the attacker can move an embedding. ReLU is 1-Lipschitz."""
         first, *rest = self._lipschitz_factors
-        return self.ball.radius_after(first) * prod(map(spectral_norm, rest))
+        return self.attacker.radius_after(first) * prod(map(spectral_norm, rest))
 
     @cached_property
     def _network(self) -> Network:
-        columns = numeric_columns(len(self.ball.budget))
+        columns = numeric_columns(len(self.attacker.budget))
         return self.embedding.translate(columns).compile()
 
     @cached_property
@@ -82,7 +82,7 @@ class Margins:
 
     def _cells_per_tuple(self, n_members: int) -> int:
         widths = [len(weight) for weight, _ in self.embedding.layers]
-        return n_members * (len(self.ball.budget) + sum(widths)) + widths[-1] ** 2
+        return n_members * (len(self.attacker.budget) + sum(widths)) + widths[-1] ** 2
 
     def _lowest(self, tuples: np.ndarray) -> np.ndarray:
         """Bound the margins, (n, k), of tuples of shape (n, 2 + k, n_features)."""
@@ -106,6 +106,6 @@ class Margins:
     def _relax(self, anchors: np.ndarray) -> Relaxation:
         ones = torch.ones(anchors.shape, dtype=torch.float64)
         return Relaxation(
-            LocalNetwork.around(self._network, anchors, self.ball.budget),
-            Region(NORMS[self.ball.norm], -ones, ones),
+            LocalNetwork.around(self._network, anchors, self.attacker.budget),
+            Region(NORMS[self.attacker.norm], -ones, ones),
         )

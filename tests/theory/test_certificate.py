@@ -12,10 +12,10 @@ from scipy import sparse
 from sklearn_acl import AdversarialContrastiveEncoder, ThreatModel
 from sklearn_acl._training import Embedding
 from sklearn_acl.theory import _tuples, generalization_bound, risk_certificate
-from sklearn_acl.theory._ball import Ball
+from sklearn_acl.theory._attacker import Attacker
 from sklearn_acl.theory._confidence import bernstein, hoeffding
 from sklearn_acl.theory._losses import tuple_losses
-from sklearn_acl.theory._margins import Margins
+from sklearn_acl.theory._margins import TupleMargins
 from sklearn_acl.theory._tuples import tuples_by_class, tuples_by_view
 
 from .test_bound import W, encoder_with
@@ -36,12 +36,12 @@ def jitter(X, rng):
 
 
 def margins_of(layers, ball, temperature, maps=None):
-    return Margins(Embedding(layers, False, maps), ball, temperature)
+    return TupleMargins(Embedding(layers, False, maps), ball, temperature)
 
 
 def test_worked_margins_and_losses():
     rows = np.array([[0.6, 0], [0.8, 0], [0, 0.6], [0, -0.6]])
-    margins = margins_of([(W, np.zeros(2))], Ball(np.full(2, 0.1), inf), None)
+    margins = margins_of([(W, np.zeros(2))], Attacker(np.full(2, 0.1), inf), None)
     lowest = margins.lowest(rows[None])
     assert lowest[0] == pytest.approx([-0.42, 0.54])
     assert tuple_losses("hinge", lowest) == pytest.approx(1.42)
@@ -88,7 +88,7 @@ def test_no_attack_beats_the_margins(norm, temperature, widths, size, maps):
     layers = [
         (rng.normal(size=(m, n)), rng.normal(size=m)) for n, m in pairwise(widths)
     ]
-    ball = Ball(size * np.array([1, 0.3]), norm)
+    ball = Attacker(size * np.array([1, 0.3]), norm)
     tuples = rng.normal(size=(30, 4, 2))
     margins = margins_of(layers, ball, temperature, maps)
     lowest = margins.lowest(tuples)
@@ -115,7 +115,7 @@ def test_the_margins_are_no_looser_than_spectral_norms_make_them(temperature, si
     plain = plain.clip(min=-2) / temperature if temperature else plain
     layers, ball = (
         [(first, np.ones(5)), (last, np.ones(3))],
-        Ball(np.full(2, size), inf),
+        Attacker(np.full(2, size), inf),
     )
     assert (margins_of(layers, ball, temperature).lowest(tuples) >= plain - 1e-9).all()
 
@@ -124,7 +124,7 @@ def test_a_network_whose_units_cannot_switch_is_bounded_exactly():
     rng = np.random.default_rng(0)
     hidden = rng.normal(size=(4, 2)), np.array([20.0, 20, -20, 20])
     layers = [hidden, (rng.normal(size=(3, 4)), np.zeros(3))]
-    ball = Ball(np.full(2, 0.5), inf)
+    ball = Attacker(np.full(2, 0.5), inf)
     tuples = rng.normal(size=(10, 3, 2))
     truth = brute_force_margins(layers, ball, None, tuples)
     np.testing.assert_allclose(margins_of(layers, ball, None).lowest(tuples), truth)
@@ -273,8 +273,25 @@ def test_a_real_fit_is_certified_to_beat_a_constant_encoder(params):
     assert certificate.upper_bound < certificate.constant_risk
     assert not certificate.vacuous
     assert certificate.capped == (params.get("loss") == "hinge")
-    with pytest.warns(UserWarning, match="held out"):
+    with pytest.raises(ValueError, match="held out"):
         risk_certificate(encoder, pd.DataFrame(X, columns=columns)[::-1], y[::-1])
+
+
+@pytest.mark.parametrize("has_labels", [True, False])
+@pytest.mark.parametrize("decimals", [1, 9], ids=["repeated rows", "distinct rows"])
+def test_training_rows_are_refused_and_rows_that_repeat_by_chance_are_not(
+    has_labels, decimals
+):
+    X, y = blobs(900)
+    X = X.round(decimals)
+    encoder = AdversarialContrastiveEncoder(
+        backbone="linear", loss="nt_xent", epsilon=0.05, max_iter=1, random_state=0
+    ).fit(X[:300], y[:300] if has_labels else None)
+    assert np.isin(X[300:] @ [1, 1j], X[:300] @ [1, 1j]).any() == (decimals == 1)
+    assert risk_certificate(encoder, X[300:], y[300:]).n_tuples > 100
+    for rows in [slice(100), slice(None)] + [slice(270, None)] * (decimals > 1):
+        with pytest.raises(ValueError, match="held out"):
+            risk_certificate(encoder, X[rows], y[rows])
 
 
 def test_the_limit_of_the_loss_never_comes_from_the_held_out_rows():
