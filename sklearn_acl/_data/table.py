@@ -38,6 +38,7 @@ from .writing import (
 
 _ALL = slice(None)
 _CELLS_PER_SAMPLE = 2**20
+_TIMES = np.datetime64, np.timedelta64
 
 
 class Table:
@@ -176,7 +177,7 @@ class Table:
             dtype = self._narrow_floats.get(column, np.float64)
             return cells.astype(dtype).astype(np.float64)
         known = self.levels[column]
-        if example := [v for v in known if isinstance(v, np.datetime64)][:1]:
+        if example := [v for v in known if isinstance(v, _TIMES)][:1]:
             levels = [_as_datetime(level, example[0].dtype) for level in levels]
         codes = {_key(level): code for code, level in enumerate(known)}
         for level in levels:

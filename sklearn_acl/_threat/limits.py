@@ -25,10 +25,6 @@ class Limits:
     ----------
     cells, low, high : ndarray of shape (n_rows, n_columns)
         The clean cells, and their least and greatest slides in input units.
-    own, can_switch : ndarray of shape (n_rows, n_groups)
-        The position of each row's own level, and whether it can afford to leave it.
-    switch_sizes : ndarray of shape (n_rows or 1, n_groups)
-        What a switch costs, in budgets.
     """
 
     def __init__(
@@ -42,11 +38,23 @@ class Limits:
         attacked = np.ones(len(coordinates), bool) if attacked is None else attacked
         self.cells = coordinates[:, : adversary.table.n_columns]
         self.low, self.high = adversary.box(self.cells, attacked, share)
-        self.own, can_leave = adversary.categories.locate(coordinates)
-        self.switch_sizes = adversary.categories.sizes(
-            np.ones((1, 1)) if share is None else share[:, None]
-        )
-        self.can_switch = can_leave & attacked[:, None] & (self.switch_sizes <= 1)
+        self._attacked = attacked
+
+    @cached_property
+    def own(self) -> np.ndarray:
+        """The position of each row's own level, (n_rows, n_groups)."""
+        return self._located[0]
+
+    @cached_property
+    def can_switch(self) -> np.ndarray:
+        """Whether a row may leave that level, and can afford to."""
+        return self._located[1] & self._attacked[:, None] & (self.switch_sizes <= 1)
+
+    @cached_property
+    def switch_sizes(self) -> np.ndarray:
+        """What a switch costs, in budgets, (n_rows or 1, n_groups)."""
+        share = np.ones((1, 1)) if self.share is None else self.share[:, None]
+        return self.adversary.categories.sizes(share)
 
     @cached_property
     def radius(self) -> np.ndarray:
@@ -65,6 +73,10 @@ class Limits:
     def slack(self) -> np.ndarray:
         """How far each constraint's left side may rise, (n_rows, n_constraints)."""
         return self.adversary.relations.slack(self.cells)
+
+    @cached_property
+    def _located(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.adversary.categories.locate(self.coordinates)
 
     def _reached(self, move: np.ndarray, bound: np.ndarray) -> np.ndarray:
         # Adding the distance to a bound can round to either side of it.

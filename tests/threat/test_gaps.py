@@ -170,8 +170,10 @@ def test_a_fill_never_ends_on_the_marker(integer):
         pd.array(["x", "y"], "string"),
         [1, 2],
         pd.to_datetime(["2024-01-01", "2024-01-02"]),
+        pd.to_datetime(["2024-01-01", "2024-01-02"], utc=True),
+        pd.to_timedelta([1, 2], "h"),
     ],
-    ids=["text", "category", "string", "numbers", "dates"],
+    ids=["text", "category", "string", "numbers", "dates", "zoned", "durations"],
 )
 @pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas])
 @pytest.mark.parametrize("fields", [{"blank": "a"}, {"categories": {"a": [np.nan]}}])
