@@ -171,7 +171,9 @@ def test_epsilon_is_in_the_units_of_the_input():
     np.testing.assert_allclose(budget(), 0.1 * X.std(axis=0))
     np.testing.assert_allclose(budget(epsilon=0.3), 0.3)
     threat = ThreatModel(scale=[1, 2, 3, 4], immutable=[2])
-    np.testing.assert_allclose(budget(threat=threat), [0.1, 0.2, 0, 0.4])
+    np.testing.assert_allclose(budget(threat=threat, epsilon=1), [1, 2, 0, 4])
+    with pytest.raises(ValueError, match="epsilon=1"):
+        budget(threat=threat)
 
 
 def test_units_do_not_change_the_model():

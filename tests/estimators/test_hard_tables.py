@@ -102,7 +102,9 @@ def test_narrow_floats_with_an_offset_are_attacked_or_warn(dtype, offset):
 
 def test_a_table_of_constants_warns():
     with pytest.warns(UserWarning, match="collapsed"):
-        small_encoder(max_iter=1).fit(np.ones((20, 3)), y[:20])
+        small_encoder(max_iter=1, epsilon=0.1).fit(np.ones((20, 3)), y[:20])
+    with pytest.raises(ValueError, match="No cell of X can move"):
+        small_encoder().fit(np.ones((20, 3)), y[:20])
 
 
 @pytest.mark.filterwarnings("ignore:With so few labelled rows")
