@@ -13,6 +13,7 @@ __all__ = [
     "LabeledKFold",
     "LabeledOnly",
     "QueryAttack",
+    "RobustGridSearchCV",
     "RobustnessCurveDisplay",
     "ThreatModel",
     "TrainingRecorder",
@@ -42,6 +43,7 @@ _MODULE_OF = {
     "LabeledOnly": "._estimators",
     "QueryAttack": "._attacks",
     "TreeAttack": "._attacks",
+    "RobustGridSearchCV": "._model_selection",
     "RobustnessCurveDisplay": "._plotting",
     "ThreatModel": "._threat",
     "TrainingRecorder": "._estimators",
@@ -79,6 +81,7 @@ if TYPE_CHECKING:
     from ._export.torch_module import to_torch
     from ._model_selection import (
         LabeledKFold,
+        RobustGridSearchCV,
         forget_training_rows,
         make_adversarial_scorer,
         make_gap_scorer,

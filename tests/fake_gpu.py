@@ -33,6 +33,8 @@ class FakeGpu(TorchFunctionMode):
             return CUDA if on_gpu else func(*args)
         if func.__name__ == "__set__" or name == "device":
             return func(*args, **kwargs)
+        if name == "__deepcopy__" and on_gpu:
+            return _mark(args[0].detach().clone())
         if name in ("to", "cpu") or kwargs.get("device") is not None:
             return _move(name, func, args, kwargs)
         if on_gpu:

@@ -19,9 +19,9 @@ from .._data.containers import as_container, take_rows
 from .._memory import map_batches
 from .._threat import ThreatModel
 from .._translate import Columns, lower, translate
-from .._translate.embedding import ColumnMaps, Embedding, Layer
+from .._translate.embedding import ColumnMaps, Embedding, Layer, Module
 from .._typing import Matrix, RandomStateLike, TableLike
-from .._validation import check_count, draw_seed
+from .._validation import check_count
 from .default_preprocessor import DefaultPreprocessor
 from .preprocessing import check_features, read_features
 from .reference import keep_rows
@@ -59,8 +59,12 @@ class AdversarialContrastiveEncoder(
     preprocessor : transformer, default=None
         Cloned, fitted and trained through, so that `epsilon` and `threat` speak of raw
         columns. By default, a table with strings or gaps is read as the Notes say.
-    backbone : {"mlp", "linear"}, default="mlp"
-        With "linear", `transform` is exactly affine.
+    backbone : {"mlp", "linear"}, torch module or callable, default="mlp"
+        With "linear", `transform` is exactly affine. A module maps float32 rows of
+        shape (n_rows, n_features) to (n_rows, n_components), and a copy of it is
+        trained; a callable builds one from ``(n_features, n_components)``, where "auto"
+        is 32. λ acts on its first weight matrix or kernel. Such a model needs torch
+        to predict, is attacked through its gradient, and has no certificate.
     hidden_layer_sizes : tuple of int or "auto", default="auto"
         The widths of the MLP's ReLU layers. For the block loss, "auto" is (128, 64),
         and for the others (256, 128).
@@ -193,6 +197,7 @@ class AdversarialContrastiveEncoder(
 
     # Under metadata routing, weights that are meant for the head alone are no error.
     __metadata_request__fit: ClassVar = {"sample_weight": False}
+    _module_: Module | None = None  # only a user's own backbone has one
 
     def __init__(
         self,
@@ -201,7 +206,7 @@ class AdversarialContrastiveEncoder(
         threat: ThreatModel | None = None,
         l1_lambda: float | str = "auto",
         preprocessor: BaseEstimator | None = None,
-        backbone: str = "mlp",
+        backbone: Any = "mlp",
         hidden_layer_sizes: tuple[int, ...] | Literal["auto"] = "auto",
         n_components: int | str = "auto",
         column_maps: bool | Literal["auto"] = "auto",
@@ -281,19 +286,17 @@ class AdversarialContrastiveEncoder(
         -------
         self
         """
-        # These import torch, which loading a model and predicting do without.
-        from .._training import Recipe, train
-        from .training_set import TrainingSet
+        # This imports torch, which loading a model and predicting do without.
+        from .candidates import plan_fit
 
-        recipe = Recipe.from_params(self.get_params(deep=False))
         check_count(self.max_reference_rows, "max_reference_rows", minimum=0)
-        seed = draw_seed(self.random_state)
-        data = TrainingSet(self, as_container(X), y, sample_weight)
-        recipe, rows, labels = data.prepare(self, recipe)
+        data, (recipe, rows, _, seed), train = plan_fit(
+            self, as_container(X), y, sample_weight
+        )
         # Bad input has cost nothing so far. From here, a fit that stops must not leave
         # the last model behind Pipeline steps that have already been refitted.
         self._forget_fit()
-        embedding, loss_curve = train(recipe, rows, labels, seed)
+        embedding, loss_curve = train()
         self._store(data, recipe, rows.adversary.budget, embedding, loss_curve, seed)
         return self
 
@@ -328,11 +331,13 @@ class AdversarialContrastiveEncoder(
     def layers_(self) -> list[Layer]:
         """Affine layers that, with ReLU between them, reproduce `transform`."""
         check_is_fitted(self)
-        return Embedding(self._layers_, False, self._maps_).plain_layers()
+        return Embedding(
+            self._layers_, False, self._maps_, self._module_
+        ).plain_layers()
 
     @layers_.setter
     def layers_(self, layers: list[Layer]) -> None:
-        self._layers_, self._maps_ = layers, None
+        self._layers_, self._maps_, self._module_ = layers, None, None
 
     @property
     def components_(self) -> np.ndarray:
@@ -358,7 +363,7 @@ class AdversarialContrastiveEncoder(
 
     def _embedding(self) -> Embedding:
         check_is_fitted(self)
-        return Embedding(self._layers_, self.normalize_, self._maps_)
+        return Embedding(self._layers_, self.normalize_, self._maps_, self._module_)
 
     def _migrate(self, state: dict[str, Any], version: int) -> dict[str, Any]:
         if version < 2:  # there were no column maps, and no sample weights
@@ -400,7 +405,7 @@ class AdversarialContrastiveEncoder(
         self.n_components_ = len(embedding.layers[-1][1])
         self.normalize_ = embedding.normalize
         self._maps_: ColumnMaps | None = embedding.maps
-        self._layers_ = embedding.layers
+        self._module_, self._layers_ = embedding.module, embedding.layers
 
     def _forget_fit(self) -> None:
         for name in [name for name in vars(self) if name.endswith("_")]:
@@ -408,7 +413,7 @@ class AdversarialContrastiveEncoder(
 
     def _only_layer(self) -> tuple[np.ndarray, np.ndarray]:
         check_is_fitted(self)
-        if len(self._layers_) > 1:
+        if len(self._layers_) > 1 or self._module_:
             raise AttributeError('Only backbone="linear" is affine; see layers_.')
         return self._layers_[0]
 

@@ -70,16 +70,22 @@ class TrainingSet:
         self.classes = np.unique(y)
         self.preprocessor, self.shifts = preprocessor, shifts
         self.features = features if shifts is None else features + shifts
+        self._rows: dict[str, TrainingRows] = {}  # by ε
 
     def prepare(
         self, encoder: BaseEstimator, recipe: Recipe
     ) -> tuple[Recipe, TrainingRows, Labels]:
         """Fit an encoder's recipe to these rows. Return the arguments of `train`."""
-        adversary = training_adversary(encoder.threat, self.table, encoder.epsilon)
+        rows = self._rows.get(repr(encoder.epsilon))
+        adversary = (
+            rows.adversary
+            if rows
+            else training_adversary(encoder.threat, self.table, encoder.epsilon)
+        )
         n_rows, n_features = self.features.shape
         recipe = recipe.resolve(adversary, n_features, len(self.classes))
         recipe.check_size(n_rows, n_features)
-        rows = TrainingRows(
+        self._rows[repr(encoder.epsilon)] = rows = rows or TrainingRows(
             adversary, self.preprocessor, self.features, recipe, self.shifts
         )
         return recipe, rows, self._labels(adversary, encoder.class_weight)

@@ -1,21 +1,21 @@
 """From rows, labels and a threat to the weights of an encoder."""
 
+from .._data.spread import spread
 from .._translate.embedding import Embedding, Layer
-from .fit import train
+from .fit import Trainer
+from .job import Job
 from .positives import checked_view, corrupt, n_neighbors, nearest_neighbors
 from .recipe import Recipe
-from .rows import TrainingRows
+from .rows import TrainingRows, standard_scale
 from .sampling import Labels
-from .spread import spread, standard_scale
-
-Inputs = TrainingRows
 
 __all__ = [
     "Embedding",
-    "Inputs",
+    "Job",
     "Labels",
     "Layer",
     "Recipe",
+    "Trainer",
     "TrainingRows",
     "checked_view",
     "corrupt",
@@ -23,5 +23,4 @@ __all__ = [
     "nearest_neighbors",
     "spread",
     "standard_scale",
-    "train",
 ]

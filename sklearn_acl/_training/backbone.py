@@ -1,7 +1,9 @@
-"""The networks that are trained."""
+"""The networks that are trained, several at once along a leading model axis."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise, zip_longest
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,31 +16,45 @@ from .recipe import Recipe
 _MUON_GAIN = 1.1
 
 
+class Front(nn.Module):
+    """What a backbone's input goes through before its linear layers.
+
+    It maps (n_models, n_rows, n_features) to (n_models, n_rows, width), and no model
+    may read another's numbers.
+    """
+
+    def groups(self) -> list[dict[str, Any]]:
+        """List the parameters to train, with their options for `Muon`."""
+        return []
+
+    def project(self) -> None:
+        """Restore any constraint on the parameters, after an update."""
+
+
 class Backbone(nn.Module):
-    """Linear layers with ReLU between them, drawn from a private generator.
+    """Linear layers with ReLU between them, each model's drawn from its generator.
 
     Parameters
     ----------
     widths : sequence of int
-        Of the input, the hidden layers and the output.
-    front : Module or None
-        What the input goes through first.
+        Of the front's output, the hidden layers and the output.
     """
 
     def __init__(
         self,
         recipe: Recipe,
         widths: Sequence[int],
-        generator: torch.Generator,
-        front: nn.Module | None = None,
+        generators: Sequence[torch.Generator],
+        front: Front | None = None,
     ) -> None:
         super().__init__()
         gain = _MUON_GAIN if recipe.solver == "muon" else 1
 
         def draw(*shape: int, fan_in: int) -> nn.Parameter:
             limit = gain * fan_in**-0.5
-            values = torch.empty(shape, dtype=torch.float32)
-            values.uniform_(-limit, limit, generator=generator)
+            values = torch.empty((len(generators), *shape), dtype=torch.float32)
+            for own, generator in zip(values, generators, strict=True):
+                own.uniform_(-limit, limit, generator=generator)
             return nn.Parameter(values.to(recipe.device))
 
         shapes = list(pairwise(widths))
@@ -51,19 +67,40 @@ class Backbone(nn.Module):
         self._layers = list(zip_longest(self.weights, self.biases))
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.float() if self.front is None else self.front(x.float())
+        """Map (n_models, n_rows, n_features) to (n_models, n_rows, width)."""
+        # With the rows last, a sum over a few units or classes is vectorised.
+        x = (x if self.front is None else self.front(x)).mT
         for depth, (weight, bias) in enumerate(self._layers):
-            x = nn.functional.linear(x.relu_() if depth else x, weight, bias)
-        return nn.functional.normalize(x, eps=MIN_NORM) if self.normalize else x
+            x = x.relu_() if depth else x
+            x = weight.bmm(x) if bias is None else bias[..., None].baddbmm(weight, x)
+        return (nn.functional.normalize(x, eps=MIN_NORM) if self.normalize else x).mT
 
-    def first_layer_norm(self) -> Tensor:
-        return self._layers[0][0].abs().sum()
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Hold dropout and batch norm still, which only a front can have."""
+        if self.front is not None:
+            self.front.eval()
+        yield
+        if self.front is not None:
+            self.front.train()
 
-    def to_numpy(self) -> list[Layer]:
+    def groups(self) -> list[dict[str, Any]]:
+        """List the parameters to train, with their options for `Muon`."""
+        groups = [] if self.front is None else self.front.groups()
+        groups.append({"params": [*self.weights, *self.biases]})
+        return [group for group in groups if group["params"]]
+
+    def first_layer_norms(self) -> Tensor:
+        """Return ‖W₁‖₁, of shape (n_models,). A user's module holds its own W₁."""
+        if self._layers:
+            return self._layers[0][0].abs().sum(dim=(1, 2))
+        return self.groups()[0]["params"][0].abs().sum()[None]
+
+    def to_numpy(self, model: int) -> list[Layer]:
         def export(tensor: Tensor) -> np.ndarray:
-            return tensor.detach().cpu().double().numpy()
+            return tensor[model].detach().cpu().double().numpy()
 
         return [
-            (export(weight), np.zeros(len(weight)) if bias is None else export(bias))
-            for weight, bias in self._layers
+            (export(w), np.zeros(w.shape[1]) if bias is None else export(bias))
+            for w, bias in self._layers
         ]

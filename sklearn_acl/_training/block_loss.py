@@ -29,10 +29,10 @@ class BlockLoss:
 
     Parameters
     ----------
-    priors : ndarray of shape (n_classes,)
+    priors : ndarray of shape (n_models, n_classes)
         The classes' shares of the anchors.
-    means : Tensor of shape (n_classes, width)
-        The class means of the untrained embedding.
+    means : Tensor of shape (n_models, n_classes, width)
+        The class means of the untrained embedding, which are updated in place.
     """
 
     def __init__(
@@ -44,12 +44,13 @@ class BlockLoss:
     ) -> None:
         self.n_negatives, self.generator = recipe.n_negatives, generator
         self.give_up = _LINEAR_GIVE_UP if recipe.backbone == "linear" else 0
-        self.log_priors, self.means = torch.tensor(np.log(priors)).to(means), means
-        self.smoothing = _SMOOTHING_OF_TWO if len(priors) == 2 else _SMOOTHING_OF_MANY
-        self._classes = torch.arange(len(priors), device=means.device)
+        self.log_priors = torch.tensor(np.log(priors[:, None])).to(means)
+        self.means, n_classes = means, means.shape[1]
+        self.smoothing = _SMOOTHING_OF_TWO if n_classes == 2 else _SMOOTHING_OF_MANY
+        self._classes = torch.arange(n_classes, device=means.device)[:, None]
 
     def contrast(self, backbone: Backbone, batch: Batch) -> Contrast:
-        offsets, own = self.log_priors, batch.classes[:, None] == self._classes
+        offsets, own = self.log_priors, (batch.classes[:, None] == self._classes).mT
         if self.n_negatives is not None:
             used = own | choose_negatives(~own, self.n_negatives, self.generator)
             offsets = offsets + UNUSED * (~used).to(offsets)
@@ -60,18 +61,19 @@ class BlockLoss:
         uniform = used / used.sum(dim=-1, keepdim=True)
         smoothed = contrast.targets.lerp(uniform, self.smoothing)
         self._update_means(contrast.targets, anchors.detach(), one_cycle(progress))
-        log_proba = contrast.scores(anchors).log_softmax(dim=1)
+        log_proba = contrast.log_proba(anchors)
         if self.give_up:
-            own = (log_proba.detach() * contrast.targets).sum(dim=1, keepdim=True)
+            own = (log_proba.detach() * contrast.targets).sum(dim=-1, keepdim=True)
             smoothed = smoothed * (self.give_up * progress * own).exp()
-        return -(log_proba * smoothed).sum(dim=1)
+        return -(log_proba * smoothed).sum(dim=-1)
 
     def keys(self) -> Tensor:
-        """Return the weights, of shape (n_classes, width), that give the logits."""
-        return torch.nn.functional.normalize(self.means - self.means.mean(dim=0))
+        """Return the weights, (n_models, n_classes, width), that give the logits."""
+        centred = self.means - self.means.mean(dim=1, keepdim=True)
+        return torch.nn.functional.normalize(centred, dim=-1)
 
     def _update_means(self, targets: Tensor, anchors: Tensor, rate: float) -> None:
         """The means settle as the learning rate falls, so the network can keep up."""
-        inertia = _MEMORY * len(targets) / (targets.shape[1] * rate)
-        total = torch.addmm(self.means, targets.T, anchors, beta=inertia)
-        self.means = total / (targets.sum(dim=0)[:, None] + inertia)
+        inertia = _MEMORY * targets.shape[1] / (targets.shape[2] * rate)
+        self.means.baddbmm_(targets.mT, anchors, beta=inertia)
+        self.means.div_(targets.sum(dim=1)[..., None] + inertia)

@@ -1,53 +1,59 @@
 """A learned, non-decreasing, piecewise linear map of each column."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from .._translate.embedding import ColumnMaps
-from .knots import Segments
+from .backbone import Front
 
 # A slope is this many times its parameter, so that one learning rate suits it and the
 # network's weights, which are far smaller.
 _SLOPE_UNIT = 25.0
 
 
-class LearnedMaps(nn.Module):
+class LearnedMaps(Front):
     """A column becomes Σ slope × (the column clipped to a segment), less its mean.
 
-    Columns without `segments` pass unchanged, as one endless segment of slope 1.
+    The models' columns lie side by side, so each model has knots of its own.
+
+    Parameters
+    ----------
+    initial : sequence of (ColumnMaps, ndarray of shape (n_rows, n_features))
+        Each model's maps before training, and the rows to take the means over.
     """
 
     def __init__(
-        self, segments: dict[int, Segments], n_features: int, device: torch.device
+        self, initial: Sequence[tuple[ColumnMaps, np.ndarray]], device: torch.device
     ) -> None:
         super().__init__()
-        whole = Segments(np.array([-np.inf, np.inf]), np.ones(1), np.zeros(1))
-        parts = [segments.get(j, whole) for j in range(n_features)]
-        sizes = [len(part.slopes) for part in parts]
-        column = np.arange(n_features).repeat(sizes)
-        low = np.concatenate([part.knots[:-1] for part in parts])
-        high = np.concatenate([part.knots[1:] for part in parts])
-        centres, slopes = np.hstack([_centres_and_slopes(part) for part in parts])
-        learned = np.isin(column, list(segments))
+        n_features = initial[0][1].shape[1]
+        parts = [_segments(maps, sample) for maps, sample in initial]
+        column, low, high, centres, slopes = np.vstack(parts).T
+        model = np.arange(len(parts)).repeat([len(part) for part in parts])
+        column, learned = model * n_features + column.astype(int), np.isfinite(low)
 
         def floats(array: np.ndarray) -> Tensor:
             return torch.tensor(array, dtype=torch.float32, device=device)
 
-        self.segments, self.centres = segments, centres
-        self.starts = np.cumsum([0, *sizes])
+        self.initial, self.centres = [maps for maps, _ in initial], centres
+        self.owners = np.where(learned, model, -1)
         self.slopes = nn.Parameter(floats(slopes / _SLOPE_UNIT))
         self._units, self._fixed = floats(_SLOPE_UNIT * learned), floats(~learned)
         self._low, self._high, self._centres = (
             floats(array[:, None]) for array in (low, high, centres)
         )
+        starts = np.flatnonzero(np.diff(column, prepend=-1))
         self._column, self._order, self._starts = (
             torch.as_tensor(array, device=device)
-            for array in (column, np.arange(len(column)), self.starts[:-1])
+            for array in (column, np.arange(len(column)), starts)
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        """Map rows of shape (n_rows, n_features).
+        """Map rows of shape (n_models, n_rows, n_features).
 
         A flat segment would hide from an attack what lies beyond it. So the gradient
         with respect to `x` is that of the identity, which has the right sign.
@@ -56,41 +62,49 @@ class LearnedMaps(nn.Module):
             with torch.no_grad():
                 shift = self(x.detach()) - x
             return x + shift
-        parts = x.T.contiguous().index_select(0, self._column)
+        parts = x.mT.contiguous().flatten(0, 1).index_select(0, self._column)
         parts.clamp_min_(self._low).clamp_max_(self._high).sub_(self._centres)
         # A weighted sum over each column's segments, in one operation.
-        return nn.functional.embedding_bag(
+        mapped = nn.functional.embedding_bag(
             self._order,
             parts,
             self._starts,
             mode="sum",
             per_sample_weights=self._slopes(),
-        ).T
+        )
+        return mapped.view(len(x), -1, x.shape[1]).mT
+
+    def groups(self) -> list[dict[str, Any]]:
+        return [{"params": [self.slopes], "elementwise": True}]
 
     @torch.no_grad()
     def project(self) -> None:
-        """Make the maps monotone again, after an update."""
         self.slopes.clamp_min_(0)
 
-    def to_numpy(self, mean: np.ndarray, scale: np.ndarray) -> ColumnMaps:
-        """Return the maps as functions of features that are not standardised."""
-        all_slopes = self._slopes().detach().cpu().double().numpy()
-        shape = len(self.segments), np.diff(self.starts).max() + 1
-        all_knots, all_values = np.empty(shape), np.empty(shape)
-        for row, (j, segments) in enumerate(self.segments.items()):
-            own = slice(self.starts[j], self.starts[j + 1])
-            knots, slopes = segments.knots * scale[j] + mean[j], all_slopes[own]
-            first = slopes @ (segments.knots[:-1] - self.centres[own])
-            values = np.cumsum([first, *(slopes * np.diff(knots) / scale[j])])
-            padded = np.arange(shape[1]).clip(max=len(knots) - 1)
-            all_knots[row], all_values[row] = knots[padded], values[padded]
-        return np.array(list(self.segments)), all_knots, all_values
+    def to_numpy(self, model: int) -> ColumnMaps:
+        (positions, knots, _), own = self.initial[model], self.owners == model
+        widths = np.diff(knots)
+        slopes, centres = np.zeros((2, *widths.shape))
+        slopes[widths > 0] = self._slopes().detach().cpu().numpy()[own]
+        centres[widths > 0] = self.centres[own]
+        first = (slopes * (knots[:, :-1] - centres)).sum(axis=1, keepdims=True)
+        return positions, knots, np.hstack([first, slopes * widths]).cumsum(axis=1)
 
     def _slopes(self) -> Tensor:
         return torch.addcmul(self._fixed, self._units, self.slopes)
 
 
-def _centres_and_slopes(segments: Segments) -> np.ndarray:
-    knots, slopes, values = segments
-    centres = values.clip(knots[:-1, None], knots[1:, None]).mean(axis=1)
-    return np.stack([centres, slopes])
+def _segments(maps: ColumnMaps, sample: np.ndarray) -> np.ndarray:
+    """List (column, low, high, centre, slope) in order of column.
+
+    A column without a map passes unchanged, as one endless segment of slope 1.
+    """
+    positions, knots, values = maps
+    others = np.setdiff1d(np.arange(sample.shape[1]), positions)
+    segments = [(column, -np.inf, np.inf, 0, 1) for column in others]
+    for row, k in np.argwhere(np.diff(knots) > 0):
+        column, (low, high) = positions[row], knots[row, k : k + 2]
+        slope = (values[row, k + 1] - values[row, k]) / (high - low)
+        centre = sample[:, column].clip(low, high).mean()
+        segments.append((column, low, high, centre, slope))
+    return np.array(sorted(segments))

@@ -14,7 +14,8 @@ class Contrast:
     """The clean side of a batch, embedded once for all steps of the attack.
 
     An anchor's score for key c is ``anchor · keys[c] + offsets[c]``. The paper's
-    margins are the positive's score less each negative's.
+    margins are the positive's score less each negative's. A leading model axis, on
+    every tensor, is optional.
     """
 
     keys: Tensor  # (n_keys, width)
@@ -23,24 +24,28 @@ class Contrast:
     hinge: bool = False
 
     def scores(self, anchors: Tensor) -> Tensor:
-        return torch.addmm(self.offsets, anchors, self.keys.T)
+        return (self.keys @ anchors.mT).mT + self.offsets
+
+    def log_proba(self, anchors: Tensor) -> Tensor:
+        # torch is slow at a softmax along a short last axis.
+        return self.scores(anchors).mT.log_softmax(dim=-2).mT
 
     def loss(self, anchors: Tensor) -> Tensor:
         """Return one loss per anchor. ln(1 + Σ exp(-margin)) is a cross-entropy."""
         if self.hinge:
             return (1 + self.violation(anchors)).relu()
-        return -(self.scores(anchors).log_softmax(dim=1) * self.targets).sum(dim=1)
+        return -(self.log_proba(anchors) * self.targets).sum(dim=-1)
 
     def violation(self, anchors: Tensor) -> Tensor:
         """What the attacker raises: the loss rises with it, but it never goes flat."""
         scores = self.scores(anchors)
         negatives = scores.add(self.targets, alpha=UNUSED)
-        rival = negatives.amax(dim=1) if self.hinge else negatives.logsumexp(dim=1)
-        return rival - (scores * self.targets).sum(dim=1)
+        rival = negatives.amax(dim=-1) if self.hinge else negatives.logsumexp(dim=-1)
+        return rival - (scores * self.targets).sum(dim=-1)
 
     def take(self, anchors: Tensor) -> "Contrast":
-        offsets = self.offsets.expand_as(self.targets)[anchors]
-        return replace(self, offsets=offsets, targets=self.targets[anchors])
+        offsets = self.offsets.expand_as(self.targets)[..., anchors, :]
+        return replace(self, offsets=offsets, targets=self.targets[..., anchors, :])
 
     def detach(self) -> "Contrast":
         return replace(self, keys=self.keys.detach())
@@ -50,8 +55,8 @@ def choose_negatives(
     candidates: Tensor, n_negatives: int | None, generator: torch.Generator
 ) -> Tensor:
     """Keep at most `n_negatives` of each row's candidates, at random."""
-    if n_negatives is None or n_negatives >= candidates.shape[1]:
+    if n_negatives is None or n_negatives >= candidates.shape[-1]:
         return candidates
     lots = torch.rand(candidates.shape, generator=generator, dtype=torch.float32)
-    drawn = (lots.to(candidates.device) + candidates).topk(n_negatives, dim=1).indices
-    return torch.zeros_like(candidates).scatter(1, drawn, True) & candidates
+    drawn = (lots.to(candidates.device) + candidates).topk(n_negatives).indices
+    return torch.zeros_like(candidates).scatter(-1, drawn, True) & candidates

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._data.spread import spread
 from .._threat import Adversary
-from .spread import spread
 
 # Up to here, one signed step trains as well as two do under ℓ∞. Beyond, the network
 # learns to bend away from that step, which also loosens its certificates.

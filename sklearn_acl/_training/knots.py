@@ -5,12 +5,12 @@ are full of ties: zeros, counts, grades. So all that a common value can be moved
 one segment, a plateau, which starts out flat. Further knots lie at quantiles.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 
 from .._data.containers import extremes
+from .._translate.embedding import ColumnMaps
+from .job import Job
 from .rows import TrainingRows
 
 _MAX_ROWS = 4_000
@@ -26,34 +26,30 @@ _SLACK = 1e-3  # of a plateau's width, so that rounding takes no attacked cell o
 _N_PROBES = 4
 
 
-class Segments(NamedTuple):
-    """One column's knots, in standardised units, and the first slopes between them."""
+def place_knots(job: Job) -> tuple[ColumnMaps, np.ndarray]:
+    """Return untrained maps, in standardised units, and the rows they were made for.
 
-    knots: np.ndarray  # (n_segments + 1,)
-    slopes: np.ndarray  # (n_segments,)
-    values: np.ndarray  # a sample of the column
-
-
-def place_knots(
-    inputs: TrainingRows, attacked: np.ndarray, seed: int
-) -> dict[int, Segments]:
-    """Return segments for each feature that follows one movable raw column.
-
-    Under ℓ∞ such a feature has an interval of its own, which passes through a monotone
-    map exactly. The maps therefore cost attacks and certificates nothing.
+    A feature gets a map if it follows one movable raw column. Under ℓ∞ it then has an
+    interval of its own, which passes through a monotone map exactly. The maps therefore
+    cost attacks and certificates nothing.
     """
-    rng = np.random.default_rng(seed)
+    inputs, attacked = job.rows, job.labels.attacked
+    rng = np.random.default_rng(job.seed)
     n_rows = min(_MAX_ROWS, _MAX_CELLS // inputs.n_features, inputs.n_rows)
     rows = np.sort(rng.choice(inputs.n_rows, n_rows, replace=False))
     clean, low, high = _intervals(inputs, rows, attacked[rows], rng)
     columns = np.flatnonzero((high > low).any(axis=0))
     limit = min(_MAX_SEGMENTS // max(len(columns), 1), _MAX_SEGMENTS_PER_COLUMN)
     least, greatest = inputs.standardize(np.stack(extremes(inputs.features)))
-    return {
-        j: _segments(clean[:, j], low[:, j], high[:, j], least[j], greatest[j], limit)
-        for j in columns.tolist()
-        if greatest[j] > least[j]
-    }
+    columns = columns[(greatest > least)[columns]]
+    maps = [
+        _map(clean[:, j], low[:, j], high[:, j], least[j], greatest[j], limit)
+        for j in columns
+    ]
+    padded = np.empty((2, len(maps), max((part.shape[1] for part in maps), default=1)))
+    for row, part in enumerate(maps):
+        padded[:, row] = part.take(np.arange(padded.shape[2]), axis=1, mode="clip")
+    return (columns, padded[0], padded[1]), clean
 
 
 @torch.no_grad()
@@ -84,15 +80,18 @@ def _intervals(
     return clean, np.where(is_single, low, clean), np.where(is_single, high, clean)
 
 
-def _segments(
+def _map(
     clean: np.ndarray,
     low: np.ndarray,
     high: np.ndarray,
     least: float,
     greatest: float,
     limit: int,
-) -> Segments:
-    """Cut one column, given as a sample with its intervals, into `limit` or fewer."""
+) -> np.ndarray:
+    """Cut one column, a sample with its intervals, into `limit` segments or fewer.
+
+    Return the knots and the values there, of shape (2, n_knots).
+    """
     plateaus = _plateaus(clean, low, high, limit // 2)
     edges = [edge for plateau in plateaus for edge in plateau]
     # The map is flat beyond all that the training rows can be moved to.
@@ -109,7 +108,7 @@ def _segments(
     knots.sort()
     starts = {start for start, _ in plateaus}
     slopes = [float(knot not in starts) for knot in knots[:-1]]
-    return Segments(np.array(knots), np.array(slopes), clean)
+    return np.stack([knots, np.cumsum([0, *(slopes * np.diff(knots))])])
 
 
 def _plateaus(

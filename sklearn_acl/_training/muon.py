@@ -20,26 +20,35 @@ _NEGLIGIBLE = 1e-12
 _SQUARES_MEMORY = 50  # updates
 
 
-def orthogonalize(matrix: Tensor) -> Tensor:
-    """Push every singular value towards 1 with an odd polynomial, a few times."""
-    if matrix.ndim == 2 and matrix.shape[0] > matrix.shape[1]:
-        return orthogonalize(matrix.T).T
-    matrix = matrix / torch.linalg.vector_norm(matrix).clamp_min(_NEGLIGIBLE)
+def orthogonalize(matrices: Tensor) -> Tensor:
+    """Push every singular value towards 1 with an odd polynomial, a few times.
+
+    The first axis is the models'. A vector is only scaled to unit length.
+    """
+    if matrices.ndim == 3 and matrices.shape[1] > matrices.shape[2]:
+        return orthogonalize(matrices.mT).mT
+    axes = tuple(range(1, matrices.ndim))
+    norms = torch.linalg.vector_norm(matrices, dim=axes, keepdim=True)
+    matrices = matrices / norms.clamp_min_(_NEGLIGIBLE)
     linear, cubic, quintic = _QUINTIC
-    for _ in range(_NEWTON_SCHULZ_STEPS if matrix.ndim == 2 else 0):
-        gram = torch.mm(matrix, matrix.T)
-        factor = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
-        matrix = torch.addmm(matrix, factor, matrix, beta=linear)
-    return matrix
+    for _ in range(_NEWTON_SCHULZ_STEPS if matrices.ndim == 3 else 0):
+        gram = torch.bmm(matrices, matrices.mT)
+        factor = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        matrices = torch.baddbmm(matrices, factor, matrices, beta=linear)
+    return matrices
 
 
 class Muon(torch.optim.Optimizer):
-    """A group with ``elementwise=True`` takes Adam's steps, without weight decay."""
+    """A group with ``elementwise=True`` takes Adam's steps, without weight decay.
+
+    One with ``stacked=False`` has no model axis: each of its weights is one matrix, or
+    a kernel that is read as one.
+    """
 
     def __init__(self, params: Iterable[Any], lr: float) -> None:
         # Schedulers such as CyclicLR vary the momentum too.
-        defaults = {"lr": lr, "momentum": _MOMENTUM, "elementwise": False}
-        super().__init__(params, defaults)
+        defaults = {"momentum": _MOMENTUM, "elementwise": False, "stacked": True}
+        super().__init__(params, {"lr": lr, **defaults})
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None if closure is None else closure()
@@ -48,21 +57,22 @@ class Muon(torch.optim.Optimizer):
                 update = self._adam if group["elementwise"] else self._muon
                 for weight in group["params"]:
                     if weight.grad is not None:  # else a callback has frozen it
-                        update(weight, weight.grad, group["lr"], group["momentum"])
+                        update(weight, weight.grad, group)
         return loss
 
-    def _muon(
-        self, weight: Tensor, gradient: Tensor, rate: float, momentum: float
-    ) -> None:
-        velocity = self._velocity(weight, gradient, momentum)
-        direction = orthogonalize(gradient.add(velocity, alpha=momentum))
-        rate *= _RATE_PER_ADAM_RATE
-        fan_out = max(1, weight.shape[0] / weight.shape[-1]) ** 0.5
+    def _muon(self, weight: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
+        momentum, rate = group["momentum"], group["lr"] * _RATE_PER_ADAM_RATE
+        ahead = gradient.add(self._velocity(weight, gradient, momentum), alpha=momentum)
+        if group["stacked"]:
+            direction = orthogonalize(ahead)
+        else:
+            ahead = ahead.flatten(1)[None]
+            direction = orthogonalize(ahead).reshape_as(weight)
+        fan_out = max(1, ahead.shape[1] / ahead.shape[-1]) ** 0.5
         weight.mul_(1 - _DECAY_PER_RATE * rate).sub_(direction, alpha=rate * fan_out)
 
-    def _adam(
-        self, weight: Tensor, gradient: Tensor, rate: float, momentum: float
-    ) -> None:
+    def _adam(self, weight: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
+        momentum, rate = group["momentum"], group["lr"]
         velocity, state = self._velocity(weight, gradient, momentum), self.state[weight]
         state["step"] = state.get("step", 0) + 1
         squares = gradient.square()

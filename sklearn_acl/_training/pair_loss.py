@@ -23,10 +23,12 @@ class PairLoss:
         keys = backbone(batch.positives)
         if self.recipe.is_cosine:
             keys = keys / self.recipe.temperature
-        others = batch.classes[:, None] != batch.classes
+        others = batch.classes[..., None] != batch.classes[..., None, :]
         negatives = choose_negatives(others, self.recipe.n_negatives, self.generator)
-        targets = torch.eye(len(keys), dtype=keys.dtype, device=keys.device)
+        targets = torch.eye(keys.shape[-2], dtype=keys.dtype, device=keys.device)
         offsets = UNUSED * (1 - targets - negatives.to(keys))
+        # Laid out as the scores are, with the anchors last.
+        offsets, targets = offsets.mT.contiguous().mT, targets.mT
         return Contrast(keys, offsets, targets, hinge=self.recipe.loss == "hinge")
 
     def __call__(self, contrast: Contrast, anchors: Tensor, progress: float) -> Tensor:

@@ -10,8 +10,8 @@ from sklearn.neighbors import NearestNeighbors
 from .._data.containers import take_rows
 from .._memory import small_chunks
 from .._typing import Matrix
+from .job import Job
 from .pools import pools
-from .recipe import Recipe
 from .rows import TrainingRows
 
 Positives = Callable[[np.ndarray], np.ndarray]  # from row numbers to features
@@ -21,16 +21,17 @@ _CORRUPTED_SHARE = 0.3
 
 
 def make_positives(
-    recipe: Recipe, inputs: TrainingRows, labels: np.ndarray | None, seed: int
+    job: Job, labels: np.ndarray | None, nearest: np.ndarray | None
 ) -> Positives:
-    kind, rng = recipe.positives, np.random.default_rng(seed)
+    """Draw from a row's class or its `nearest_others` if given, else make views."""
+    kind, rng = job.recipe.positives, np.random.default_rng(job.seed)
+    if labels is not None:
+        return _same_class(labels, job.rows, rng)
+    if nearest is not None:
+        return _one_of(nearest, job.rows, rng)
     if callable(kind):
-        return _views(checked_view(kind, rng), inputs)
-    if kind == "labels" and labels is not None:
-        return _same_class(labels, inputs, rng)
-    if kind == "neighbors":
-        return _one_of(_nearest(inputs, seed, recipe.verbose), inputs, rng)
-    return _corruption(inputs, rng)
+        return _views(checked_view(kind, rng), job.rows)
+    return _corruption(job.rows, rng)
 
 
 def n_neighbors(n_rows: int) -> int:
@@ -87,8 +88,9 @@ def _same_class(
     return draw
 
 
-def _nearest(inputs: TrainingRows, seed: int, verbose: int) -> np.ndarray:
+def nearest_others(job: Job) -> np.ndarray:
     """List each row's nearest others in its pool."""
+    inputs, seed, verbose = job.rows, job.seed, job.recipe.verbose
     count = n_neighbors(inputs.n_rows)
     nearest = np.empty((inputs.n_rows, count), dtype=np.intp)
     for pool in pools(np.arange(inputs.n_rows), seed, "Finding neighbours", verbose):

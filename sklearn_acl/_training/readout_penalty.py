@@ -5,14 +5,16 @@ that the head sees, and the errors there sum to zero. Many rows bring that about
 themselves, and a deep network fits a few rows closely enough. A linear map does not.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from .backbone import Backbone
 from .block_loss import BlockLoss
+from .job import Job
 from .recipe import Recipe
-from .rows import TrainingRows
 from .sampling import Labels
 
 # The head is given logits this much smaller, which makes G positive definite.
@@ -36,8 +38,9 @@ class ReadoutPenalty:
     """How far the clean labelled rows are from those two conditions."""
 
     def __init__(
-        self, inputs: TrainingRows, labels: Labels, loss: BlockLoss, priors: np.ndarray
+        self, jobs: Sequence[Job], loss: BlockLoss, priors: np.ndarray
     ) -> None:
+        labels = jobs[0].labels
         rows = np.flatnonzero(labels.codes >= 0)
         codes = labels.codes[rows]
         weights = labels.sample_weight[rows] * labels.class_weight[codes]
@@ -45,21 +48,21 @@ class ReadoutPenalty:
         self.features, self.targets, self.shares, self.log_priors = (
             torch.tensor(array, dtype=torch.float32, device=loss.means.device)
             for array in (
-                inputs.clean(rows),
-                codes[:, None] == np.arange(len(priors)),
+                np.stack([job.rows.clean(rows) for job in jobs]),
+                codes[:, None] == np.arange(priors.shape[1]),
                 weights[:, None] / weights.sum(),
-                np.log(priors),
+                np.log(priors[:, None]),
             )
         )
 
     def __call__(self, backbone: Backbone) -> Tensor:
-        scores = backbone(self.features) @ self.loss.keys().T
+        """Return one penalty for each model."""
+        scores = backbone(self.features) @ self.loss.keys().mT
         logits = SHRINKAGE * (scores + self.log_priors)
-        errors = self.shares * (self.targets - logits.softmax(dim=1))
+        errors = self.shares * (self.targets - logits.softmax(dim=2))
         # A constant added to a row's logits changes nothing, and so must not count.
-        logits = logits - logits.mean(dim=1, keepdim=True)
-        pull = errors.T @ (logits - logits.mean(dim=0))
-        return (
-            _ASYMMETRY_WEIGHT * (pull - pull.T).square().sum()
-            + _INTERCEPT_WEIGHT * errors.sum(dim=0).square().sum()
-        )
+        logits = logits - logits.mean(dim=2, keepdim=True)
+        pull = errors.mT @ (logits - logits.mean(dim=1, keepdim=True))
+        asymmetry = (pull - pull.mT).square().sum(dim=(1, 2))
+        imbalance = errors.sum(dim=1).square().sum(dim=1)
+        return _ASYMMETRY_WEIGHT * asymmetry + _INTERCEPT_WEIGHT * imbalance

@@ -24,7 +24,7 @@ _SIZES = "Lower hidden_layer_sizes or n_components"
 class Recipe:
     """See `AdversarialContrastiveEncoder` for what each field means."""
 
-    backbone: str
+    backbone: Any
     hidden_layer_sizes: Any
     column_maps: bool | Literal["auto"]
     n_components: Any
@@ -134,6 +134,11 @@ class Recipe:
         return min(-(-n_rows // self.batch_size), n_rows // 2)
 
     @property
+    def has_module(self) -> bool:
+        """Whether the backbone is the user's own."""
+        return callable(self.backbone)
+
+    @property
     def contrasts_classes(self) -> bool:
         return self.loss == "block" and self.positives == "labels"
 
@@ -165,7 +170,8 @@ class Recipe:
         roomy = max(_WIDTH, self.n_classes)
         if self.n_components == "auto":
             return roomy
-        if self.contrasts_classes and self.n_components >= self.n_classes - 1:
+        narrows = self.contrasts_classes and not self.has_module
+        if narrows and self.n_components >= self.n_classes - 1:
             return max(roomy, self.n_components)
         return self.n_components
 
@@ -217,7 +223,9 @@ class Recipe:
         return recipe
 
     def _check_model(self) -> None:
-        check_option(self.backbone, "backbone", ("mlp", "linear"))
+        if not self.has_module:
+            name = "backbone, unless a torch module or a callable,"
+            check_option(self.backbone, name, ("mlp", "linear"))
         if not _is_auto(self.hidden_layer_sizes):
             for width in self.hidden_widths:
                 check_count(width, "Each of hidden_layer_sizes")

@@ -8,6 +8,7 @@ import torch
 from scipy import sparse
 
 from .._data.containers import extremes, to_dense
+from .._data.spread import spread
 from .._devices import plain_autograd
 from .._exceptions import UnsupportedError
 from .._memory import check_fits, read_floats
@@ -17,7 +18,20 @@ from .._threat import Adversary
 from .._translate import Columns, agree, lower
 from .._typing import Matrix, TableLike
 from .recipe import Recipe
-from .spread import spread, standard_scale
+
+# Scaling up a nearly constant column, or a rare level, would only amplify the attacker.
+_MIN_SPREAD_IN_BUDGETS = 4.0
+
+
+def standard_scale(
+    deviation: np.ndarray, budget: np.ndarray, jump: np.ndarray | float = 0.0
+) -> np.ndarray:
+    """Return what standardising divides each column by. All are (n_columns,).
+
+    `jump` is how far a category switch can move the column.
+    """
+    scale = np.maximum(deviation, np.maximum(_MIN_SPREAD_IN_BUDGETS * budget, jump))
+    return np.where(scale > 0, scale, 1)
 
 
 class TrainingRows:
@@ -96,22 +110,27 @@ class TrainingRows:
         attacked: np.ndarray,
         device: torch.device,
         noise: np.ndarray | None = None,
+        shares: np.ndarray | None = None,
     ) -> tuple[LocalNetwork, Region]:
         """Return rows' features as a function of their legal perturbations.
 
         `noise`, of shape (n_rows, n_columns), is added to the rows first. It counts
-        budgets, under the threat's norm.
+        budgets, under the threat's norm. `shares`, of shape (n_rows,), gives each row
+        that multiple of ε.
         """
         adversary, coordinates = self.adversary, self.adversary.coordinates(rows)
         if noise is not None:
             cells, budget = coordinates[:, : noise.shape[1]], adversary.budget
             n_movable = max(int(np.count_nonzero(budget)), 1)
-            cells += noise * (budget * n_movable ** (-1 / adversary.threat.norm))
-            cells.clip(*self._limits, out=cells)
+            noise = noise * (budget * n_movable ** (-1 / adversary.threat.norm))
+            noisy = (cells + noise).clip(*self._limits)
+            np.copyto(cells, noisy, where=~adversary.table.missing(cells))
         features = LocalNetwork.around(
             self._front, coordinates, adversary.unit, torch.float32, device
         )
-        region = Region.around(adversary, coordinates, attacked, torch.float32, device)
+        region = Region.around(
+            adversary, coordinates, attacked, torch.float32, device, shares
+        )
         region = region.for_training()
         # A flat step would stop the attack. A normalisation alone has none.
         if not all(isinstance(f, Affine | Normalize) for f in features.layers):

@@ -1,6 +1,6 @@
-"""A trained encoder as plain numpy, which needs neither torch nor its device."""
+"""A trained encoder as plain numpy. Only a user's own backbone needs torch."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,29 +8,33 @@ from .._data.containers import to_dense
 from .._memory import batches, read_floats
 from .._typing import Matrix
 from .columns import Columns
-from .layers import Affine, Monotone, Nonlinearity, Normalize
+from .layers import Affine, Monotone, Nonlinearity, Normalize, Opaque
 from .maps import Activation, PiecewiseLinear
 
 Layer = tuple[np.ndarray, np.ndarray]  # a weight of shape (outputs, inputs), and a bias
 # The positions of the mapped columns, and the knots and values of `PiecewiseLinear`.
 # A plain tuple, so that a saved model names no further class.
 ColumnMaps = tuple[np.ndarray, np.ndarray, np.ndarray]
+# A torch module, and the mean and scale that standardise its input.
+Module = tuple[Any, np.ndarray, np.ndarray]
 
 
 class Embedding(NamedTuple):
     """Affine layers with ReLU between them.
 
-    Monotone maps of single columns may come first, and scaling to unit length last.
+    Monotone maps of single columns or a torch module may come first, and scaling to
+    unit length last.
     """
 
     layers: list[Layer]
     normalize: bool
     maps: ColumnMaps | None = None
+    module: Module | None = None
 
     def __call__(self, X: Matrix) -> np.ndarray:
         widths = [len(bias) for _, bias in self.layers]
-        # The maps hold several arrays of the rows' size at once.
-        widest = max(*widths, 0 if self.maps is None else 8 * X.shape[1])
+        # Maps and modules hold several arrays of the rows' size at once.
+        widest = max(*widths, 8 * X.shape[1] if self.maps or self.module else 0)
         embedded = np.empty((X.shape[0], widths[-1]))
         for rows in batches(X, widest):
             x = self._map(read_floats(X, rows))
@@ -40,7 +44,7 @@ class Embedding(NamedTuple):
         return embedded
 
     def network(self) -> list[Affine | Nonlinearity]:
-        """List every operation after the column maps."""
+        """List every operation after the column maps or the module."""
         network: list[Affine | Nonlinearity] = []
         for weight, bias in self.layers:
             if network:
@@ -52,12 +56,15 @@ class Embedding(NamedTuple):
         if self.maps is not None:
             positions, knots, values = self.maps
             columns = columns.monotone(PiecewiseLinear(knots, values), positions)
+        if self.module is not None:
+            module, mean, scale = self.module
+            columns = columns.rescale(1 / scale, -mean / scale)
+            columns = columns.through_module(module, "backbone")
         for layer in self.network():
             if isinstance(layer, Affine):
                 columns = columns.affine(layer.weight, layer.bias)
             else:
-                values = columns.circuit.compute(layer, columns.values)
-                columns = Columns.complete(columns.circuit, values)
+                columns = columns.then(layer)
         return columns
 
     def plain_layers(self) -> list[Layer]:
@@ -66,6 +73,8 @@ class Embedding(NamedTuple):
         A map takes one unit for each knot at which its slope changes. Any other
         column takes two, since x = relu(x) - relu(-x).
         """
+        if self.module is not None:
+            raise AttributeError("A backbone that is a torch module has no layers_.")
         if self.maps is None:
             return self.layers
         (positions, knots, values), ((weight, bias), *rest) = self.maps, self.layers
@@ -88,6 +97,12 @@ class Embedding(NamedTuple):
         return self._replace(layers=[*first, last], normalize=False)
 
     def _map(self, X: Matrix) -> Matrix:
+        if self.module is not None:
+            from .._devices import plain_autograd
+
+            module, mean, scale = self.module
+            with plain_autograd():
+                return Opaque(len(mean), module).apply((to_dense(X) - mean) / scale)
         if self.maps is None:
             return X
         positions, knots, values = self.maps

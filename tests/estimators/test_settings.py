@@ -1,8 +1,6 @@
 """The encoder follows its own settings, and ignores scikit-learn's global ones."""
 
 import numpy as np
-import pandas as pd
-import pytest
 import sklearn
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
@@ -10,12 +8,6 @@ from sklearn.pipeline import make_pipeline
 from ..helpers import blobs, small_encoder
 
 X, y = blobs(240)
-FRAME = pd.DataFrame(X, columns=list("abcd"))
-
-
-def test_strings_without_a_preprocessor_point_to_it():
-    with pytest.raises(ValueError, match=r"(?s)convert string.*preprocessor="):
-        small_encoder().fit(FRAME.assign(a="text"), y)
 
 
 def test_the_teacher_ignores_a_global_output_setting():

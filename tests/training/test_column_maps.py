@@ -22,7 +22,6 @@ from sklearn_acl import (
     make_adversarial_scorer,
 )
 from sklearn_acl._training.column_maps import LearnedMaps
-from sklearn_acl._training.knots import Segments
 from sklearn_acl._translate import PiecewiseLinear
 
 from ..helpers import blobs, small_encoder
@@ -78,20 +77,21 @@ def test_layers_reproduce_transform_far_beyond_the_training_rows(seed, offset):
     np.testing.assert_allclose(hidden, encoder.transform(rows), atol=1e-6)
 
 
-def test_the_exported_maps_are_the_trained_ones():
+def test_each_models_exported_maps_are_the_trained_ones():
     rng = np.random.default_rng(0)
-    standardised = 2 * rng.normal(size=(200, 3))
-    segments = {
-        j: Segments(np.sort(rng.normal(size=n + 1)), rng.random(n), standardised[:, j])
-        for j, n in ((0, 4), (2, 2))
-    }
-    maps = LearnedMaps(segments, 3, torch.device("cpu"))
-    trained = maps(torch.tensor(standardised).float()).detach().numpy()
-    mean, scale = np.array([5, 0, -1e3]), np.array([0.1, 1, 30])
-    positions, knots, values = maps.to_numpy(mean, scale)
-    exported = standardised * scale + mean
-    exported[:, positions] = PiecewiseLinear(knots, values)(exported[:, positions])
-    np.testing.assert_allclose(exported, trained, atol=1e-5)
+    rows = 2 * rng.normal(size=(2, 200, 3))
+    initial = []
+    for positions, sample in zip(([0, 2], [1, 2]), rows, strict=True):
+        knots, values = np.sort(rng.normal(size=(2, 2, 5)))
+        knots[1, 3:], values[1, 3:] = knots[1, 2], values[1, 2]  # a shorter map
+        initial.append(((np.array(positions), knots, values), sample))
+    maps = LearnedMaps(initial, torch.device("cpu"))
+    for model, trained in enumerate(maps(torch.tensor(rows).float()).detach().numpy()):
+        (positions, knots, values), exported = maps.to_numpy(model), rows[model].copy()
+        exported[:, positions] = PiecewiseLinear(knots, values)(exported[:, positions])
+        np.testing.assert_allclose(exported, trained, atol=1e-5)
+        np.testing.assert_allclose(exported[:, positions].mean(axis=0), 0, atol=1e-5)
+        np.testing.assert_allclose(np.diff(values), np.diff(initial[model][0][2]), 1e-5)
 
 
 def test_only_features_that_follow_one_movable_column_are_mapped():

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.random_projection import GaussianRandomProjection
 
 from sklearn_acl import LabeledOnly, ThreatModel
-from sklearn_acl._training import spread
+from sklearn_acl._data.spread import spread
 
 from ..helpers import blobs, shrink_batches, small_encoder
 
@@ -52,9 +52,7 @@ def test_a_large_table_carries_no_perturbations(monkeypatch):
         small_encoder(attack_start=start).fit_transform(X, y)
         for start in ("random", "carried")
     )
-    monkeypatch.setattr(
-        "sklearn_acl._training.objective._MAX_CARRIED_CELLS", X.size - 1
-    )
+    monkeypatch.setattr("sklearn_acl._training.job._MAX_CARRIED_CELLS", X.size - 1)
     too_large = small_encoder(attack_start="carried").fit_transform(X, y)
     np.testing.assert_array_equal(too_large, random)
     assert not np.array_equal(carried, random)

@@ -60,11 +60,13 @@ def test_the_attacker_raises_something_that_orders_rows_as_the_loss_does(loss):
 
 def block_loss(**params):
     recipe = Recipe.from_params(AdversarialContrastiveEncoder(**params).get_params())
-    return BlockLoss(recipe, PRIORS, torch.tensor(POSITIVES[:3]), torch.Generator())
+    return BlockLoss(
+        recipe, PRIORS[None], torch.tensor(POSITIVES[None, :3]), torch.Generator()
+    )
 
 
 def batch_of(labels):
-    return SimpleNamespace(classes=torch.tensor(labels))
+    return SimpleNamespace(classes=torch.tensor(labels[None]))
 
 
 @pytest.mark.parametrize("n_negatives", [None, 1])
@@ -72,10 +74,10 @@ def batch_of(labels):
 def test_block_loss(n_negatives, backbone, power):
     loss = block_loss(n_negatives=n_negatives, backbone=backbone)
     contrast = loss.contrast(None, batch_of(LABELS))
-    ours = loss(contrast, torch.tensor(ANCHORS), progress=0.5)
+    (ours,) = loss(contrast, torch.tensor(ANCHORS[None]), progress=0.5)
     keys = [mean - POSITIVES[:3].mean(axis=0) for mean in POSITIVES[:3]]
     for i, (anchor, label) in enumerate(zip(ANCHORS, LABELS, strict=True)):
-        used = [c for c in range(3) if contrast.offsets.expand(9, 3)[i, c] > -100]
+        used = [c for c in range(3) if contrast.offsets[0].expand(9, 3)[i, c] > -100]
         assert len(used) == 1 + (n_negatives or 2)
         odds = {
             c: PRIORS[c] * math.exp(anchor @ keys[c] / np.linalg.norm(keys[c]))
@@ -94,6 +96,6 @@ def test_class_means_follow_the_anchors_and_outlast_a_batch_that_lacks_them():
     loss = block_loss()
     for _ in range(1000):
         contrast = loss.contrast(None, batch_of(LABELS[:7]))
-        loss(contrast, torch.tensor(ANCHORS[:7]), progress=0.1)
+        loss(contrast, torch.tensor(ANCHORS[None, :7]), progress=0.1)
     expected = [ANCHORS[:4].mean(axis=0), ANCHORS[4:7].mean(axis=0), POSITIVES[2]]
-    np.testing.assert_allclose(loss.means, expected, atol=1e-3)
+    np.testing.assert_allclose(loss.means[0], expected, atol=1e-3)

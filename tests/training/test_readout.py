@@ -37,6 +37,6 @@ def test_a_default_head_keeps_an_under_confident_rule_that_it_would_otherwise_re
 def test_orthogonalize_keeps_the_singular_vectors_and_levels_the_values(shape):
     matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0)) * 100
     left, _, right = torch.linalg.svd(matrix, full_matrices=False)
-    core = left.T @ orthogonalize(matrix) @ right.T
+    core = left.T @ orthogonalize(torch.stack([matrix, 50 - matrix]))[0] @ right.T
     torch.testing.assert_close(core, core.diag().diag(), atol=1e-4, rtol=0)
     assert 0.6 < core.diag().min() <= core.diag().max() < 1.25

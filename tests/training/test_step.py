@@ -1,11 +1,12 @@
 """An update is made of tensors alone, and skorch's callbacks work around it."""
 
+import pickle
 from collections import Counter
 
 import numpy as np
 import pytest
 import torch
-from skorch.callbacks import Callback, EarlyStopping, LRScheduler
+from skorch.callbacks import Callback, Checkpoint, EarlyStopping, LRScheduler
 from torch.overrides import TorchFunctionMode
 
 from sklearn_acl import ThreatModel
@@ -66,6 +67,36 @@ def test_a_scheduler_takes_the_place_of_the_default_schedule():
 def test_a_callback_that_needs_validation_rows_is_refused_with_the_fix():
     with pytest.raises(ValueError, match=r"EarlyStopping.*monitor='train_loss'"):
         small_encoder(callbacks=[EarlyStopping()]).fit(*blobs())
+
+
+def test_a_cyclic_scheduler_drives_the_default_solver():
+    rates = []
+    cycle = LRScheduler("CyclicLR", base_lr=0.001, max_lr=0.003, step_size_up=2)
+    callbacks = [cycle, WatchRate(lambda rate: rates.append(rate))]
+    small_encoder(callbacks=callbacks, max_iter=4).fit(*blobs())
+    np.testing.assert_allclose(rates, [0.001, 0.002, 0.003, 0.002])
+
+
+def test_early_stopping_given_as_a_class_watches_the_training_loss():
+    encoder = small_encoder(callbacks=[EarlyStopping], max_iter=300, learning_rate=0.05)
+    assert 5 < encoder.set_params(schedule="constant").fit(*blobs()).n_iter_ < 300
+
+
+def test_a_checkpoint_brings_back_the_model_of_its_epoch(tmp_path):
+    def embed(max_iter, *callbacks):
+        params = {"schedule": "constant", "max_iter": max_iter, "callbacks": callbacks}
+        return small_encoder(**params).fit_transform(*blobs(n_classes=3))
+
+    def first_epoch(net):
+        return len(net.history) == 1
+
+    # The rows' order and the first epoch's class means do not depend on max_iter.
+    restored = embed(5, Checkpoint(first_epoch, dirname=tmp_path, load_best=True))
+    assert np.abs(restored - embed(1)).max() < 0.02 * np.abs(restored - embed(5)).max()
+    embed(2, Checkpoint(dirname=tmp_path, f_pickle="net.pickle"))
+    net = pickle.loads((tmp_path / "net.pickle").read_bytes())
+    assert len(net.history) == 2
+    assert net.objective is None  # which holds the rows
 
 
 def test_a_default_device_is_ignored_and_kept():
