@@ -76,12 +76,15 @@ class Jumps(NamedTuple):
         jumps = torch.where(self.is_whole, self.low + (jumps - self.low).round(), jumps)
         return self.put(delta, jumps * self._made(delta))
 
-    def draw(self, position: Tensor, uniform: Tensor) -> Tensor:
-        """Return positions, (..., n_rows, n_coordinates), with other jumps.
+    def redraw(self, positions: Tensor, uniform: Tensor) -> Tensor:
+        """Give half the jumps of positions, (..., n_rows, n_coordinates), new values.
 
-        `uniform`, (..., n_rows, n_gaps), picks them; 0 and 1 are the ends of the range.
+        `uniform` has shape (..., n_rows, n_gaps). A quarter of the new values
+        go to the low end, and a quarter to the high.
         """
-        return self.put(position, self.low.lerp(self.high, uniform.to(self.low)))
+        drawn = self.low.lerp(self.high, (4 * uniform - 0.5).clamp(0, 1).to(self.low))
+        kept = positions[..., self.coordinates]
+        return self.put(positions, drawn.where(uniform < 0.5, kept))
 
     def step(
         self, position: Tensor, gradient: Tensor, size: float | Tensor, switched: Tensor

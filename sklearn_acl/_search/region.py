@@ -166,8 +166,9 @@ class Region:
             device=generator.device,
         ).to(self.low.device)
         slides = torch.lerp(self.low, self.high, uniform)
-        if self.jumps is not None:
-            uniform = self.jumps.draw(uniform, uniform[:, self.jumps.coordinates])
+        if (jumps := self.jumps) is not None:
+            drawn = jumps.low.lerp(jumps.high, uniform[:, jumps.coordinates])
+            uniform = jumps.put(uniform, drawn)
         return self.project(self._with_preferences(uniform, slides))
 
     def project(self, position: Tensor) -> Tensor:
