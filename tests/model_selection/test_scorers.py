@@ -1,15 +1,17 @@
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from packaging.version import Version
 from scipy import sparse
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.decomposition import PCA
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import f1_score, make_scorer, roc_auc_score
+from sklearn.metrics import f1_score, make_scorer, roc_auc_score, top_k_accuracy_score
 from sklearn.model_selection import (
     GridSearchCV,
     ShuffleSplit,
@@ -17,22 +19,34 @@ from sklearn.model_selection import (
     cross_val_score,
     cross_validate,
 )
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 from sklearn.svm import LinearSVC
 
 from sklearn_acl import (
     ThreatModel,
     TrainingRecorder,
+    UnsupportedError,
     adversarial_examples,
+    certify,
+    evasion_cost,
     forget_training_rows,
     generalization_gap,
     make_adversarial_scorer,
     make_gap_scorer,
     robust_refit,
+    robustness_report,
 )
 
-from ..helpers import blobs, orders, orders_preprocessor, small_encoder
+from ..brute_force import legal_edits
+from ..helpers import (
+    blobs,
+    fit_briefly,
+    orders,
+    orders_preprocessor,
+    small_encoder,
+    small_mlp,
+)
 
 X, y = blobs(240)
 AUC, GAP = make_adversarial_scorer(epsilon=0.3), make_gap_scorer(epsilon=0.3)
@@ -181,6 +195,16 @@ def test_a_bad_scorer_fails_when_it_is_made():
         make_gap_scorer(epsilon="auto")
     with pytest.raises(ValueError, match="not a valid scoring"):
         make_adversarial_scorer("aucc", epsilon=0.1)
+    for options, message in [
+        ({"epsilon": []}, "list of budgets"),
+        ({"epsilon": [0.1, -1]}, "Each of epsilon"),
+        ({"scoring": "recall_at_fpr"}, "needs max_fpr"),
+        ({"scoring": "recall_at_fpr", "max_fpr": 5}, "is a share"),
+        ({"max_fpr": 0.1}, "are for scoring="),
+        ({"time_limit": -1}, "time_limit must be"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            make_adversarial_scorer(**{"epsilon": 0.1} | options)
 
 
 def test_auc_needs_every_class():
@@ -273,16 +297,18 @@ def test_the_gap_scorer_recovers_raw_training_rows(case):
     ],
 )
 def test_the_gap_scorer_never_guesses(model, message):
-    with pytest.raises(ValueError, match=f"{message}.*TrainingRecorder"):
+    with pytest.raises(ValueError, match=f"{message}.*generalization_gap"):
         GAP(model().fit(X, y), X, y)
 
 
-def test_a_sample_keeps_rare_classes_whole_and_warns():
+def test_a_sample_keeps_rare_classes_whole():
     labels = np.where(np.arange(len(y)) < 60, y, 0)
     model = linear_pipeline(max_reference_rows=130).fit(X, labels)
     assert np.bincount(model[0].reference_rows_.y).tolist() == [100, 30]
-    with pytest.warns(UserWarning, match="sample of 130 of the 240"):
-        make_gap_scorer(epsilon=0)(model, X, y)
+    rows = model[0].reference_rows_
+    attacker = {"epsilon": 0.1, "sample_weight_train": rows.weights}
+    expected = generalization_gap(model, rows.X, rows.y, X, y, **attacker)
+    assert make_gap_scorer(epsilon=0.1)(model, X, y) == -expected.gap
 
 
 def test_a_meaningless_gap_warns():
@@ -301,6 +327,115 @@ def test_mixed_units_warn():
             AUC(model, rows, y)
 
 
+@pytest.mark.parametrize("factor", [0.05, 20])
+def test_a_scaler_that_changes_every_budget_alike_is_named(factor):
+    rows, std = X * factor, ThreatModel(scale="std")
+    model = linear_pipeline(StandardScaler(), epsilon=0.3).fit(rows, y)
+    with pytest.warns(UserWarning, match="out of StandardScaler.*preprocessor="):
+        AUC(model, rows, y)
+    for agreed in ({"epsilon": 0.3 * factor}, {"epsilon": 0.3, "threat": std}):
+        assert make_adversarial_scorer(**agreed)(model, rows, y) > 0.8
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda model: model,
+        lambda model: GridSearchCV(model, {}, cv=2),
+        lambda model: CalibratedClassifierCV(model, cv=2),
+        lambda model: make_pipeline(make_union(model[0]), model[1]),
+        lambda model: FrozenEstimator(model.fit(X, y)),
+    ],
+    ids=["pipeline", "search", "calibrated", "branch", "frozen"],
+)
+def test_the_encoders_threat_is_not_forgotten(wrap):
+    model = wrap(linear_pipeline(epsilon=0.3, threat=ThreatModel(norm=2))).fit(X, y)
+    for measure in (
+        AUC,
+        partial(certify, epsilon=0.3),
+        partial(robustness_report, epsilons=[0.3]),
+        partial(evasion_cost, max_epsilon=0.3),
+        lambda model, *rows: generalization_gap(model, *rows, *rows, epsilon=0.3),
+    ):
+        with pytest.raises(ValueError, match=r"Pass that threat.*ThreatModel\(\)"):
+            measure(model, X, y)
+    assert make_adversarial_scorer(epsilon=0.3, threat=ThreatModel())(model, X, y) > 0.8
+
+
+@pytest.mark.parametrize("convert", [np.asarray, pd.DataFrame])
+def test_both_sides_of_a_gap_face_one_scale(convert):
+    model, wide = LogisticRegression().fit(X, y), 3 * X[:100]
+    sides = convert(X), y, convert(wide), y[:100]
+    gap = generalization_gap(
+        model, *sides, epsilon=0.1, threat=ThreatModel(scale="std")
+    )
+    budget = 0.1 * wide.std(axis=0)
+    assert gap.train_auc == pytest.approx(closed_form_auc(model, X, y, budget, 1))
+    assert gap.test_auc == pytest.approx(
+        closed_form_auc(model, wide, y[:100], budget, 1)
+    )
+
+
+def test_a_list_of_budgets_gives_the_mean():
+    model, budgets = LogisticRegression().fit(X, y), [0.8, 0, 0.3]
+    expected = np.mean([closed_form_auc(model, X, y, budget, 1) for budget in budgets])
+    assert make_adversarial_scorer(epsilon=budgets)(model, X, y) == pytest.approx(
+        expected
+    )
+
+
+def test_a_larger_budget_never_scores_better():
+    def distance(model, moved, y):
+        return np.abs(moved - X).max()
+
+    scorer = make_adversarial_scorer(distance, epsilon=[0.5, 0.1])
+    assert scorer(LogisticRegression().fit(X, y), X, y) == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize("positive", [0, 1])
+def test_recall_at_fpr_keeps_the_threshold_of_the_clean_negatives(positive):
+    model, threat = LogisticRegression().fit(X, y), ThreatModel(classes=[positive])
+    scores = (2 * positive - 1) * model.decision_function(X)
+    threshold = np.sort(scores[y != positive])[-7]  # 5% of 120 rows lie above it
+    expected = (scores[y == positive] - 0.3 * abs(model.coef_).sum() > threshold).mean()
+    options = {"threat": threat, "max_fpr": 0.05}
+    scorer = make_adversarial_scorer("recall_at_fpr", epsilon=0.3, **options)
+    assert pickle.loads(pickle.dumps(scorer))(model, X, y) == pytest.approx(expected)
+    frame = robustness_report(model, X, y, epsilons=[0.3], **options).to_frame()
+    assert frame.set_index("metric").attacked["recall_at_fpr"] == pytest.approx(
+        expected
+    )
+
+
+@pytest.mark.parametrize(
+    "scoring",
+    [
+        "top_k_accuracy",
+        make_scorer(top_k_accuracy_score, k=3, response_method="predict_proba"),
+    ],
+    ids=["name", "object"],
+)
+def test_top_k_accuracy_is_refused(scoring):
+    rows, labels = blobs(n_classes=4)
+    model = LogisticRegression().fit(rows, labels)
+    with pytest.raises(UnsupportedError, match="top-k"):
+        make_adversarial_scorer(scoring, epsilon=0.3)(model, rows, labels)
+
+
+@pytest.mark.parametrize("scoring", ["neg_log_loss", "neg_brier_score"])
+def test_a_multiclass_loss_is_attacked_past_the_boundary(scoring):
+    rows, labels = blobs(60, 2, n_classes=3)
+    if scoring == "neg_brier_score" and Version(sklearn.__version__) < Version("1.7"):
+        pytest.skip("its Brier score is for two classes")
+    model = fit_briefly(small_mlp(activation="tanh", alpha=1), rows, labels)
+    edits = legal_edits(rows, 0.7, {})
+    proba, own = model.predict_proba(edits.to_numpy()), np.eye(3)[labels[edits.index]]
+    losses = -np.log(proba) * own if scoring == "neg_log_loss" else (proba - own) ** 2
+    worst = pd.Series(losses.sum(axis=1)).groupby(edits.index).max().mean()
+    score = make_adversarial_scorer(scoring, epsilon=0.7)(model, rows, labels)
+    assert -score == pytest.approx(worst, rel=0.01)
+
+
 @pytest.mark.parametrize(
     "wrap",
     [
@@ -311,10 +446,9 @@ def test_mixed_units_warn():
     ],
     ids=["pipeline", "search", "calibrated", "frozen"],
 )
-def test_forgotten_rows_leave_the_pickle(wrap):
+def test_forgetting_rows_changes_no_prediction(wrap):
     model = wrap(linear_pipeline(TrainingRecorder())).fit(X, y)
     before, cell = model.predict_proba(X), X[7, 2].tobytes()
-    assert cell in pickle.dumps(model)
     assert forget_training_rows(model) is model
     assert cell not in pickle.dumps(model)
     np.testing.assert_array_equal(model.predict_proba(X), before)

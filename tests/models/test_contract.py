@@ -5,13 +5,12 @@ To add a kind of model, add a line to `KINDS`.
 
 import copy
 from functools import cache
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
@@ -99,6 +98,24 @@ KINDS = {
     "easy ensemble": Kind([make_trees("easy ensemble")], "bound", (2,)),
 }
 
+# One for each `Model`, which is all that the entry points can tell apart.
+MODELS = [
+    "logistic",
+    "encoder",
+    "Bernoulli",
+    "calibrated trees",
+    "encoder, trees",
+    "black box",
+    "lightgbm",
+]
+NORMS = [np.inf, 2, 1]
+# The libraries of trees share one search, so each takes one norm.
+CASES = [
+    (name, norm)
+    for (i, name), (j, norm) in product(enumerate(KINDS), enumerate(NORMS))
+    if name in MODELS or name not in LIBRARIES + MORE_LIBRARIES or i % 3 == j
+]
+
 
 def make_rows(n_rows, n_classes, seed):
     """A number with gaps, a count, a string and a one-hot group."""
@@ -125,27 +142,32 @@ def fitted(name, n_classes):
     return fit_briefly(model, *make_rows(90, n_classes, seed=0))
 
 
-@st.composite
-def threats(draw):
+def random_threat(rng, norm):
     def some(**fields):
-        return {name: value for name, value in fields.items() if draw(st.booleans())}
+        return {name: value for name, value in fields.items() if rng.random() < 0.5}
 
+    levels = COLOURS if rng.random() < 0.5 else ["green"]
     switches = some(
-        categories={"colour": draw(st.sampled_from([COLOURS, ["green"]]))},
+        categories={"colour": levels},
         one_hot=[GROUP],
+        fill={"number": (0, 2)},
+        blank=["number"],
     )
-    direction = draw(st.sampled_from(["increase_only", "decrease_only"]))
+    columns = {"categories": "colour", "one_hot": "x", "fill": "number"}
+    costs = {columns[name]: 0.5 for name in columns if name in switches}
+    direction = rng.choice(["increase_only", "decrease_only"]).item()
     return {
-        "norm": draw(st.sampled_from([np.inf, 2, 1])),
-        "scale": {"number": draw(st.sampled_from([1, 0, 2])), "count": 2},
+        "norm": norm,
+        "scale": {"number": rng.choice([1, 0, 2]), "count": 2},
         "immutable": [] if "one_hot" in switches else GROUP,
         **switches,
         **some(
             integer=["number", "count"],
             bounds=({"number": -1, "count": 5}, {"number": 3, "count": 10}),
-            max_category_changes=draw(st.sampled_from([1, 0])),
+            category_cost=costs,
+            max_category_changes=1,
             classes=[1],
-            **{direction: [draw(st.sampled_from(["number", "count"]))]},
+            **{direction: [rng.choice(["number", "count"]).item()]},
         ),
     }
 
@@ -156,18 +178,17 @@ def brute_force(model, X, y, epsilon, fields):
     return worst_case(model, pd.concat([edits[is_attacked[edits.index]], X]), y)
 
 
-@pytest.mark.parametrize("name", KINDS)
-@settings(max_examples=4)
-@given(data=st.data())
-def test_the_worst_case_lies_between_proof_and_attack(name, data):
-    kind, fields = KINDS[name], data.draw(threats())
-    n_classes = data.draw(st.sampled_from(kind.n_classes))
-    X, y = make_rows(N_ROWS, n_classes, data.draw(st.integers(1, 1000)))
+@pytest.mark.parametrize(("name", "norm"), CASES)
+def test_the_worst_case_lies_between_proof_and_attack(name, norm):
+    rng = np.random.default_rng([*name.encode(), NORMS.index(norm)])
+    kind, fields = KINDS[name], random_threat(rng, norm)
+    n_classes = int(rng.choice(kind.n_classes))
+    X, y = make_rows(N_ROWS, n_classes, rng)
     model, is_whole = fitted(name, n_classes), "integer" in fields
-    if n_classes == 2 and hasattr(model, "predict_proba") and data.draw(st.booleans()):
-        threshold, label = data.draw(st.floats(0.1, 0.9)), data.draw(st.integers(0, 1))
+    if n_classes == 2 and hasattr(model, "predict_proba") and rng.random() < 0.5:
+        threshold, label = rng.uniform(0.1, 0.9), int(rng.integers(2))
         model = FixedThresholdClassifier(model, threshold=threshold, pos_label=label)
-    epsilon = data.draw(st.sampled_from([1, 1.2] if is_whole else [0.6, 0.02, 1.2]))
+    epsilon = rng.choice([1, 1.2] if is_whole else [0.6, 0.02, 1.2])
     read = make_model(model, X, y, epsilon, ThreatModel(**fields))
     survives, worst = brute_force(read.estimator, X, y, epsilon, fields)
     signs = own_signs(read.estimator, y)
@@ -197,13 +218,16 @@ def test_the_worst_case_lies_between_proof_and_attack(name, data):
 
 
 @pytest.mark.filterwarnings("ignore:.*(one class|QueryAttack broke)")
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", MODELS)
 def test_every_entry_point_tells_one_story_as_the_budget_grows(name):
     kind, model, (X, y) = KINDS[name], fitted(name, 2), make_rows(N_ROWS, 2, seed=1)
     fields = {
         "integer": ["number", "count"],
         "immutable": GROUP,
         "categories": {"colour": ["green"]},
+        "fill": {"number": (0, 1)},
+        "blank": ["number"],
+        "category_cost": {"number": 1.5},
     }
     attacker = {"threat": ThreatModel(**fields), "attack": kind.attack}
     unmoved = adversarial_examples(model, X, y, epsilon=0, **attacker)
