@@ -1,5 +1,6 @@
 """Wherever time runs out, what is returned is sound and says that it is unfinished."""
 
+from copy import deepcopy
 from functools import cache
 from itertools import count
 from types import SimpleNamespace
@@ -110,7 +111,7 @@ def test_what_is_unfinished_says_so():
     "scoring", ["roc_auc", "accuracy", lambda model, X, y: 1.0], ids=type
 )
 def test_a_scorer_gives_the_finished_figure_or_none(scoring):
-    model, _ = fitted("network")
+    model = deepcopy(fitted("network")[0])  # with no finished attack to share
     with pytest.raises(TimeoutError, match="of 24 rows open"):
         make_adversarial_scorer(scoring, epsilon=1, time_limit=2)(model, X, y)
     patient = make_adversarial_scorer(scoring, epsilon=1, time_limit=1e6)
