@@ -9,6 +9,10 @@ from .solver import Choices, Segments, Slides
 # So that (3/5)² + (4/5)² fits a budget of 1. Only whole steps and switches need it.
 _DISCOUNT = 1 - 1e-12
 _UNAFFORDABLE = 2.0
+# A move that meets a constraint exactly is rounded back, perhaps out of its state.
+_CLEARANCE = 1e-12
+# The solver takes more whole steps than these for a continuum, and `delta` rounds.
+_MAX_STEPS = 2**16
 
 
 class Reach:
@@ -79,26 +83,26 @@ class Reach:
             grid.can_enter[name], self.switch_cost[row, kind], _UNAFFORDABLE
         )
         cost = np.where(is_level, switches * price, self.slide_cost(row, kind, name))
-        terms = np.where(
-            is_level[:, None],
-            self._level_terms[name] - self._level_terms[own],
-            shortest[:, None] * self._coefficients[kind],
-        )
+        slid = shortest[:, None] * self._coefficients[kind]
+        slid += _CLEARANCE * self._sizes[row] * (slid > 0) * ~self._is_integer[kind, None]
+        switched = self._level_terms[name] - self._level_terms[own]
+        terms = np.where(is_level[:, None], switched, slid)
+        sizes, unit = self._sizes[rows], self._unit[at]
         capacity = np.tile([1, self.limit], (len(rows), 1))
         return Choices(
             states,
             problem,
             name,
             states.starts + self.own[at] - self.first[at],
-            moves,
-            np.column_stack([cost, switches, terms]),
-            np.hstack([capacity, self._slack[rows]]),
+            moves / states.spread(unit)[:, None],
+            np.column_stack([cost, switches, terms / self._sizes[row]]),
+            np.hstack([capacity, self._slack[rows] / sizes]),
             self._power,
             Slides(
                 is_tied[problem, variable],
-                self._is_integer[variable],
-                self._radius[at],
-                self._coefficients[variable],
+                self._is_integer[variable] & (unit == 1),
+                self._radius[at] / unit,
+                self._coefficients[variable] * unit[:, None] / sizes[problem],
             ),
         )
 
@@ -116,8 +120,11 @@ class Reach:
         """
         grid, unit, n = self._grid, self._adversary.unit, self.n_slides
         chosen, wanted = self.own[rows], self._cells[rows]
-        chosen[lines, grid.states.owner[states]] = states
-        wanted[lines, grid.states.owner[states]] += moves
+        variables = grid.states.owner[states]
+        chosen[lines, variables] = states
+        moves = moves * self._unit[rows[lines], variables]
+        whole = self._is_integer[variables]
+        wanted[lines, variables] += np.where(whole, moves.round(), moves)
         cells, (low, high) = self._cells[rows, :n], np.moveaxis(grid.ends[chosen], 2, 0)
         wanted = wanted[:, :n].clip(low[:, :n], high[:, :n])
         delta = np.zeros((len(rows), len(unit)))
@@ -171,3 +178,13 @@ class Reach:
         self._coefficients[: self.n_slides] = matrix.T[grid.columns]
         is_slide = np.arange(len(grid.states)) < self.n_slides
         self._is_tied = is_slide & self._coefficients.any(axis=1)
+        with np.errstate(invalid="ignore"):
+            widths = np.where(is_slide, np.fmax(self._greatest - self._least, 0), 1)
+        is_counted = self._is_integer & (widths < _MAX_STEPS)
+        self._unit = np.where(is_counted, 1, _power_of_two(widths))
+        self._sizes = _power_of_two(widths @ np.abs(self._coefficients))
+
+
+def _power_of_two(sizes: np.ndarray) -> np.ndarray:
+    """Return a unit near each size, or 1 for 0. Dividing by it rounds nothing."""
+    return np.ldexp(1.0, np.frexp(sizes)[1])

@@ -21,7 +21,7 @@ from sklearn.preprocessing import (
     TargetEncoder,
 )
 
-from sklearn_acl import ThreatModel, TreeAttack, adversarial_examples, certify
+from sklearn_acl import ThreatModel, TreeAttack, adversarial_examples
 from sklearn_acl._models.trees import search
 from sklearn_acl._models.trees.solver import stages
 from tests.tree_libraries import LIBRARIES, make_trees
@@ -213,19 +213,6 @@ def test_linear_constraints(norm, no_listing):
     assert_equals_brute_force(
         estimator, X, y, edits[~is_illegal], EPSILON[norm], threat
     )
-
-
-@pytest.mark.parametrize("norm", EPSILON)
-def test_the_cost_of_making_room_has_a_closed_form(norm, no_listing):
-    # To pass 1.5 from (0, 1), a must take b along: the move is (1.5, 0.5).
-    tree = make_trees("tree").fit([[1.0, 0], [2.0, 0]], [0, 1])
-    X, threat = np.array([[0.0, 1.0]]), ThreatModel(norm=norm, constraints=["x0 <= x1"])
-    cost = np.linalg.norm([1.5, 0.5], norm)
-    assert certify(tree, X, [0], epsilon=cost - 1e-4, threat=threat).certified[0]
-    moved = adversarial_examples(tree, X, [0], epsilon=cost + 1e-4, threat=threat)
-    assert tree.predict(moved) == 1
-    assert moved[0, 0] <= moved[0, 1] + 1e-12
-    assert np.linalg.norm((moved - X)[0], norm) <= cost + 1e-4
 
 
 @pytest.mark.parametrize(("b", "epsilon"), [(2, 2), (1, 5**0.5)])

@@ -12,18 +12,17 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import Bounds, LinearConstraint, OptimizeResult, milp
+from scipy.optimize import LinearConstraint
 
+from .highs import minimize
 from .program import BUDGET, CONSTRAINTS, Program, Segments, keep_states
 
-_OPTIMAL, _INFEASIBLE = 0, 2  # statuses of `milp`
 _MAX_ROUNDS = 30
-# The program comes pruned. Presolving gains nothing, and undoing it can print.
-_OPTIONS = {"mip_rel_gap": 0, "presolve": False}
 # HiGHS allows errors of 1e-6, which this much magnification makes harmless.
 _MAGNIFY = 1e4
 _ERROR = 1e-12
-_CLEARANCES = 1e-5, 1e-9  # in budgets, for float32 and for float64
+# How far to go into a state, and to keep from a constraint, or rounding undoes a move.
+_CLEARANCES = (1e-5, 1e-5), (1e-5, 0), (1e-9, 0)
 
 
 class MilpResult(NamedTuple):
@@ -48,18 +47,14 @@ def solve_exactly(
     states = _undominated(program, leaves, states)
     if not program.choices.states.sum(states).all():
         return MilpResult(cutoff)
-    model, bound, chosen = _Model(program, leaves, states), np.inf, np.zeros(0, int)
+    model, bound = _Model(program, leaves, states), np.inf
     for _ in range(_MAX_ROUNDS):
-        result = model.maximize(cutoff, max_nodes)
-        if result.status == _INFEASIBLE:
-            return MilpResult(cutoff)
-        if result.x is None:
+        proven, solution = model.maximize(cutoff, max_nodes)
+        if model.is_exhaustive:
+            bound = min(bound, max(proven, cutoff))
+        if solution is None:
             break
-        best = result.fun if result.mip_dual_bound is None else result.mip_dual_bound
-        bound = max(program.constant[0] - best / _MAGNIFY, cutoff)
-        previous, chosen = chosen, model.chosen(result.x)
-        if np.array_equal(chosen, previous):  # too close to a limit to place or cut
-            break
+        chosen = model.chosen(solution)
         if (moves := model.place_or_cut(chosen)) is not None:
             return MilpResult(bound, np.flatnonzero(states)[chosen], moves)
     return MilpResult(bound)
@@ -87,6 +82,7 @@ class _Model:
     def __init__(self, program: Program, leaves: np.ndarray, kept: np.ndarray) -> None:
         choices = self._choices = program.choices
         self._constant = program.constant[0]
+        self.is_exhaustive = True  # no cut has ruled out states that may be legal
         self._states = Segments(choices.states.sum(kept))
         self._usage, self._ends = choices.usage[kept], choices.moves[kept]
         self._tied = np.flatnonzero(choices.slides.is_tied)
@@ -119,7 +115,8 @@ class _Model:
             for share in np.linspace(-1, 1, 2 if choices.power == 1 else 16):
                 self._add_tangents(share * self._slides.radius)
 
-    def maximize(self, cutoff: float, max_nodes: int) -> OptimizeResult:
+    def maximize(self, cutoff: float, max_nodes: int) -> tuple[float, np.ndarray | None]:
+        """Return a bound on the values above `cutoff`, and the best unknowns found."""
         n_leaves, n_tied = self._spans[0].stop, len(self._tied)
         owner, is_first = self._states.owner, self._states.position == 0
         n_variables, free = np.array([len(self._states)]), np.full(n_tied, np.inf)
@@ -131,46 +128,50 @@ class _Model:
         worthwhile = LinearConstraint(
             sparse.csr_array(self._value[None]), lb=cutoff - self._constant
         )
-        return milp(
+        least, solution = minimize(
             -_MAGNIFY * self._value,
-            integrality=integrality,
-            bounds=Bounds(np.concatenate(low), np.concatenate(high)),
-            constraints=[*self._rows, *self._tangents, worthwhile],
-            options={**_OPTIONS, "node_limit": max_nodes},
+            np.concatenate(low),
+            np.concatenate(high),
+            integrality,
+            [*self._rows, *self._tangents, worthwhile],
+            mip_max_nodes=max_nodes,
         )
+        return self._constant - least / _MAGNIFY, solution
 
     def chosen(self, solution: np.ndarray) -> np.ndarray:
         return self._states.argmax(self._picks @ solution)
 
     def place_or_cut(self, chosen: np.ndarray) -> np.ndarray | None:
         """Return legal moves for the tied variables, or else rule these states out."""
-        loose, slides = chosen[~self._is_tied[chosen]], self._slides
+        loose, ends = chosen[~self._is_tied[chosen]], self._ends[chosen[self._tied]]
         spare = self._choices.capacity[0] - self._usage[loose].sum(axis=0)
-        moves, excess = self._place(chosen[self._tied], spare)
-        if moves is not None:
-            # Keep clear of the limits if that is free, or rounding may undo a move.
-            sizes = (slides.radius * ~slides.is_integer) @ np.abs(slides.coefficients)
-            for clearance in _CLEARANCES if sizes.any() else ():
-                less = spare - clearance * np.pad(sizes, (CONSTRAINTS, 0))
-                if (clear := self._place(chosen[self._tied], less)[0]) is not None:
-                    return clear
+        moves, excess = self._place(ends, spare)
+        rounds = ~self._slides.is_integer
+        if moves is not None and not moves[rounds].any():
             return moves
-        if np.isinf(excess):
-            is_read = self._choices.slides.is_read
-            self._forbid(chosen[is_read], int(is_read.sum()))
-        elif excess > 0:
+        sizes = np.pad(rounds @ np.abs(self._slides.coefficients), (CONSTRAINTS, 0))
+        for depth, room in () if moves is None else _CLEARANCES:
+            deeper = (ends + depth * np.sign(ends) * rounds[:, None]).T.clip(*ends.T)
+            if (moves := self._place(deeper.T, spare - room * sizes)[0]) is not None:
+                return moves
+        if 0 < excess < np.inf:
             self._add_cover_cut(chosen, excess)
+        else:
+            self.is_exhaustive &= excess == np.inf  # or else too close to a limit
+            is_read = self._choices.slides.is_read
+            self._forbid(chosen[is_read], is_read.sum())
         return None
 
     def _place(
-        self, states: np.ndarray, spare: np.ndarray
+        self, ends: np.ndarray, spare: np.ndarray
     ) -> tuple[np.ndarray | None, float]:
-        """Return the tied variables' moves, or else the budget known to be lacking."""
-        moves = np.full(len(states), np.nan)
+        """Return moves between some ends, or else the budget known to be lacking."""
+        moves = np.full(len(ends), np.nan)
         for _ in range(_MAX_ROUNDS):
-            if (placed := self._cheapest_moves(states, spare[CONSTRAINTS:])) is None:
-                return None, np.inf
-            previous, (moves, least_cost) = moves, placed
+            least_cost, found = self._cheapest_moves(ends, spare[CONSTRAINTS:])
+            if found is None:
+                return None, least_cost - spare[BUDGET]
+            previous, moves = moves, found
             if self._cost(moves).sum() <= spare[BUDGET]:
                 return moves, 0
             if least_cost > spare[BUDGET] or self._choices.power == 1:
@@ -181,32 +182,32 @@ class _Model:
         return None, 0
 
     def _cheapest_moves(
-        self, states: np.ndarray, slack: np.ndarray
-    ) -> tuple[np.ndarray, float] | None:
-        """Return the tied variables' moves, and a lower bound on their cost."""
-        (low, high), zeros = self._ends[states].T, np.zeros(len(states))
+        self, ends: np.ndarray, slack: np.ndarray
+    ) -> tuple[float, np.ndarray | None]:
+        """Return a bound on what the tied variables' moves cost, and the cheapest."""
+        (low, high), zeros = ends.T, np.zeros(len(ends))
         shortest, coefficients = zeros.clip(low, high), self._slides.coefficients
         if (shortest @ coefficients <= slack + _ERROR).all():
-            return shortest, self._cost(shortest).sum()
-        if not len(states):
-            return None
+            return self._cost(shortest).sum(), shortest
+        if not len(ends):
+            return np.inf, None
         columns = slice(self._spans[2].start, None)
         moves, costs = self._moves[:, columns], self._costs[:, columns]
         rows = [
-            (moves, low, high),
+            (moves, low, high),  # magnified, unlike the bounds
             (sparse.csr_array(coefficients.T) @ moves, -np.inf, slack),
             *((row.A[:, columns], row.lb, row.ub) for row in self._tangents),
         ]
-        result = milp(
+        least, solution = minimize(
             _MAGNIFY * costs.sum(axis=0),
-            integrality=np.append(self._slides.is_integer, zeros),
-            bounds=Bounds(np.append(low, zeros), np.append(high, zeros + np.inf)),
-            constraints=[LinearConstraint(*(_MAGNIFY * a for a in r)) for r in rows],
-            options={**_OPTIONS},
+            np.append(low, zeros),
+            np.append(high, zeros + np.inf),
+            np.append(self._slides.is_integer, zeros),
+            [LinearConstraint(*(_MAGNIFY * part for part in row)) for row in rows],
         )
-        if result.status != _OPTIMAL:
-            return None
-        found = moves @ result.x
+        if solution is None:
+            return least / _MAGNIFY, None
+        found = moves @ solution
         found = np.where(self._slides.is_integer, found.round(), found)
         found = found.clip(low, high)
         # The tangents price a short move at 0, but a spent budget has no room for it.
@@ -214,7 +215,7 @@ class _Model:
             shorter = np.where(is_it, shortest, found)
             if (shorter @ coefficients <= slack + _ERROR).all():
                 found = shorter
-        return found, result.fun / _MAGNIFY - _ERROR
+        return least / _MAGNIFY - _ERROR, found
 
     def _cost(self, moves: np.ndarray) -> np.ndarray:
         if np.isinf(self._choices.power):

@@ -54,7 +54,10 @@ class Segments:
 
 @dataclass(frozen=True)
 class Slides:
-    """The numbers that linear constraints read, whose place in a state matters."""
+    """The numbers that linear constraints read, whose place in a state matters.
+
+    Moves and constraints come in units that make them of a size near 1.
+    """
 
     is_tied: np.ndarray  # (n_variables,): true for those numbers
     is_integer: np.ndarray  # (n_variables,)
