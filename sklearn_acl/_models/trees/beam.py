@@ -33,7 +33,7 @@ def beam_search(
 
     `low` and `high`, of that shape, limit each column, and `n_moves` their sum.
     """
-    search = _Search(value, low, high)
+    search = _Beam(value, low, high)
     down, up = columns[low[columns] < 0], columns[high[columns] > 0]
     steps = np.concatenate([-1 - down, 1 + up])
     if len(steps) and n_moves:
@@ -43,7 +43,7 @@ def beam_search(
     return search.moves(search.best[None]).toarray()[0]
 
 
-class _Search:
+class _Beam:
     """A step is ±(1 + its column), or 0 for none. An edit is a row of steps."""
 
     def __init__(self, value: Value, low: np.ndarray, high: np.ndarray) -> None:

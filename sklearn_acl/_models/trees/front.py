@@ -24,6 +24,7 @@ class Front:
     Attributes
     ----------
     ensemble : Ensemble
+    adversary : Adversary
     variable : ndarray of shape (n_features,)
         A column's number, or the number of columns plus that of a categorical
         variable. It is -1 for a feature that cannot change or cannot be followed.
@@ -40,8 +41,9 @@ class Front:
         transformed = self._transform(sample)
         self.ensemble = read_ensemble(head, transformed)
         self.unproven = list(self.ensemble.unproven)
-        adversary = task.adversary
+        self.adversary = adversary = task.adversary
         is_whole = adversary.integer | adversary.categories.columns
+        is_whole &= ~adversary.categories.has_gaps
         if self.ensemble.needs_integers and (adversary.can_change & ~is_whole).any():
             self.unproven.append(
                 "LightGBM rounds an array of large integers, but not the floats that "

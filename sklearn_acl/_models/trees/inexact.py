@@ -9,58 +9,47 @@ from torch import Tensor
 
 from ..._attacks import QueryAttack, TreeAttack
 from ..._memory import slices
-from ..._progress import Progress
+from ..._progress import Progress, out_of_time
 from ..._search import Best, Goal
 from ..._search.goals import check_scores
 from ..._search.random_search import random_search
 from ..base import Model
 from ..task import Chunk
 from .beam import beam_search, is_few_steps
+from .front import Front
 from .reading import Ensemble
-from .search import Findings
+from .smoothed import ascend_smoothed
 
 
 def refine(
     model: Model,
-    ensemble: Ensemble,
-    found: Findings,
+    front: Front,
+    edit: np.ndarray,
     chunk: Chunk,
     goal: Goal,
     attack: TreeAttack,
-) -> Findings:
-    """Improve the edits on the estimator's own scores, and withdraw every proof."""
-    adversary, estimator = model.task.adversary, model.estimator
-
-    def logits(rows: Tensor, delta: Tensor) -> Tensor:
-        X = adversary.apply(chunk.rows[rows.numpy()], delta.numpy())
-        return torch.tensor(model.scores.as_logits(X), dtype=torch.float64)
+) -> np.ndarray:
+    """Improve the edits on the estimator's own scores."""
 
     def value(delta: Tensor) -> Tensor:
-        return goal(logits(torch.arange(len(delta)), delta))
+        return goal(model.query(chunk.rows, delta).logits)
 
-    start = torch.tensor(found.delta.toarray())
+    start = torch.tensor(edit)
     best = Best(start, value(start))
+    if front.network is not None:
+        ascend_smoothed(front, front.network, chunk, goal, best, value)
     if is_few_steps(chunk.region):
-        columns = _most_split(ensemble, len(adversary.unit), attack.n_queries)
+        columns = _most_split(front.ensemble, edit.shape[1], attack.n_queries)
         steps = _best_steps(model, chunk, goal, columns)
         best.offer(steps, value(steps))
     else:
         # Half of the queries start afresh, and half polish the best edit so far.
         half = QueryAttack(n_queries=-(-attack.n_queries // 2))
+        logits = model.logits(chunk)
         for origin in (None, best.delta):
             edits = random_search(logits, chunk.region, goal, half, Progress(), origin)
             best.offer(edits, value(edits))
-    delta = best.delta.numpy()
-    predicted = estimator.predict(adversary.apply(chunk.rows, delta))
-    is_wrong = predicted != np.asarray(estimator.classes_)[goal.labels.numpy()]
-    is_stuck = ~chunk.region.movable().numpy()
-    return Findings(
-        sparse.csr_array(delta),
-        is_wrong,
-        is_stuck & ~is_wrong,
-        is_stuck,
-        np.full(len(delta), np.inf),
-    )
+    return best.delta.numpy()
 
 
 def _most_split(ensemble: Ensemble, n_columns: int, count: int) -> np.ndarray:
@@ -83,8 +72,8 @@ def _best_steps(model: Model, chunk: Chunk, goal: Goal, columns: np.ndarray) -> 
         if sparse.issparse(cells):
             return model.scores.as_logits(cells[rows] + moves)
         parts = slices(len(rows), len(unit))
-        moved = (adversary.apply(rows[p], moves[p].toarray() / unit) for p in parts)
-        return np.vstack([model.scores.as_logits(X) for X in moved])
+        answers = (model.query(rows[p], moves[p].toarray() / unit) for p in parts)
+        return np.vstack([each.logits for each in answers])
 
     def value(row: int, moves: sparse.csr_array) -> np.ndarray:
         copies = goal.take(torch.full((moves.shape[0],), row))
@@ -95,6 +84,8 @@ def _best_steps(model: Model, chunk: Chunk, goal: Goal, columns: np.ndarray) -> 
     budgets = (radius * unit).max(axis=1, where=high > low, initial=0).round()
     delta = np.zeros_like(low)
     for row in np.flatnonzero(budgets).tolist():
+        if out_of_time():
+            break
         tried = np.union1d(columns, chunk.coordinates[row].nonzero())
         delta[row] = beam_search(
             partial(value, row), low[row], high[row], int(budgets[row]), tried

@@ -6,16 +6,15 @@ import numpy as np
 from scipy import sparse
 
 from .grid import Grid, ancestry, nearest_alike
-from .reach import Reach
 from .reading import Ensemble
-from .solver import Choices, Program, Segments
+from .solver import Choices, Partition, Program
 
 
 class _Walks(NamedTuple):
     """Ways down the trees, one entry for each in every field."""
 
     tree: np.ndarray  # numbered over all the problems
-    row: np.ndarray
+    problem: np.ndarray
     node: np.ndarray
     edge: np.ndarray  # the last at which there was a choice, or -1
     cost: np.ndarray
@@ -26,75 +25,80 @@ class _Walks(NamedTuple):
 
 
 class Pruner:
-    """Walks down all the trees at once, on every side that the budget allows."""
+    """Walks down all the trees at once, on every side that the budget allows.
+
+    Each problem has its `choices`, and the `features` of its clean row.
+    """
 
     def __init__(
-        self, ensemble: Ensemble, grid: Grid, reach: Reach, features: np.ndarray
+        self, ensemble: Ensemble, grid: Grid, choices: Choices, features: np.ndarray
     ) -> None:
-        self._ensemble, self._grid, self._reach = ensemble, grid, reach
-        self._features = features
-        runs, nodes = grid.runs, ensemble.nodes
-        self._is_level = grid.variable >= reach.n_slides
-        self._can_enter = runs @ np.append(0, grid.can_enter.cumsum()) > 0
-        sizes, states = np.diff(runs.indptr), np.append(runs.indices, 0).astype(int)
-        self._keys = np.arange(len(sizes)).repeat(sizes) * runs.shape[1] + runs.indices
-        # The lowest and the highest state that leads to each node.
-        self._first = np.where(sizes, states[runs.indptr[:-1]], runs.shape[1])
-        self._last = np.where(sizes, states[runs.indptr[1:] - 1], 0) - 1
-        self._serves = np.logical_or.reduceat(nodes.values != 0, nodes.roots)
+        self._ensemble, self._grid = ensemble, grid
+        self._choices, self._features = choices, features
+        # The number in `choices` of each of the grid's variables, or -1, ...
+        self._variables = np.full((len(features), len(grid.states) + 1), -1)
+        owners = grid.states.owner[choices.name[choices.own]]
+        self._variables[choices.problem, owners] = np.arange(len(owners))
+        # ... and of each of its states, or of the next that the problem has.
+        is_kept = np.zeros((len(features), grid.runs.shape[1]), dtype=bool)
+        is_kept[choices.state_problem, choices.name] = True
+        self._states = is_kept.cumsum().reshape(is_kept.shape) - is_kept
 
-    def program(
-        self, rows: np.ndarray, weights: np.ndarray
-    ) -> tuple[Program, np.ndarray]:
-        """Pose, for each row, the problem of maximising `weights` · the classes' sums.
+    def program(self, weights: np.ndarray) -> tuple[Program, np.ndarray]:
+        """Pose each problem as that of maximising `weights` · the classes' sums.
 
-        `weights` has shape (len(rows), n_classes). The second result marks the
+        `weights` has shape (n_problems, n_classes). The second result marks the
         problems whose leaves the library adds up without rounding.
         """
-        nodes, choices = self._ensemble.nodes, self._reach.choices(rows)
-        problem, tree = np.nonzero((weights != 0) @ self._serves.T)
-        leaves, edges = self._descend(rows[problem], nodes.roots[tree])
-        owner = problem[leaves.tree]
-        values = np.einsum("ij,ij->i", nodes.values[leaves.node], weights[owner])
-        sizes = np.bincount(leaves.tree, minlength=len(tree))
-        is_alone = leaves.edge < 0
-        constant = weights @ self._ensemble.base + np.bincount(
-            owner[is_alone], values[is_alone], len(rows)
+        ensemble, grid, n_problems = self._ensemble, self._grid, len(weights)
+        nodes = ensemble.nodes
+        problem, tree = np.nonzero((weights != 0) @ nodes.serves.T)
+        leaves, edges = self._descend(problem, nodes.roots[tree])
+        values = np.einsum(
+            "ij,ij->i", nodes.values[leaves.node], weights[leaves.problem]
         )
-        is_left = np.bincount(leaves.tree, ~is_alone, len(tree)) > 0
+        is_alone = leaves.edge < 0
+        constant = np.bincount(leaves.problem, values * is_alone, n_problems)
+        sizes = np.bincount(leaves.tree[~is_alone], minlength=len(tree))
 
-        variable = self._grid.variable[edges.node]
+        variable, runs = grid.variable[edges.node], grid.runs[edges.node]
         paths = ancestry(leaves.edge[~is_alone], edges.edge)
         implied = nearest_alike(edges.edge, variable)
         has = np.flatnonzero(implied >= 0)
         implies = sparse.csr_array(
             (np.ones(len(has)), (has, implied[has])), shape=(len(implied),) * 2
         )
+        ends = self._states[edges.problem.repeat(np.diff(runs.indptr)), runs.indices]
+        shape = len(variable), len(self._choices.name) + 1
         program = Program(
-            choices,
-            constant,
-            Segments(sizes[is_left]),
-            problem[is_left],
+            self._choices,
+            constant + weights @ ensemble.base,
+            Partition(sizes[sizes > 0]),
+            problem[sizes > 0],
             values[~is_alone],
             paths,
             paths - paths @ implies,
-            *self._local_runs(choices, problem[edges.tree], edges.node),
+            self._variables[edges.problem, variable],
+            sparse.csr_array((runs.data, ends, runs.indptr), shape),
         )
-        rounds = np.bincount(owner, self._ensemble.is_rounded[leaves.node], len(rows))
+        rounds = np.bincount(
+            leaves.problem, ensemble.is_rounded[leaves.node], n_problems
+        )
         return program, rounds == 0
 
-    def _descend(self, rows: np.ndarray, roots: np.ndarray) -> tuple[_Walks, _Walks]:
+    def _descend(self, problem: np.ndarray, roots: np.ndarray) -> tuple[_Walks, _Walks]:
         """Return the walks that end in leaves, by tree, and those past a choice."""
-        nodes, zeros = self._ensemble.nodes, np.zeros(len(rows), dtype=int)
-        walks = _Walks(np.arange(len(rows)), rows, roots, zeros - 1, zeros * 1.0, zeros)
-        leaves, edges, n_edges = [walks.take(zeros[:0])], [walks.take(zeros[:0])], 0
+        nodes, zeros = self._ensemble.nodes, np.zeros(len(roots))
+        trees = np.arange(len(roots))
+        walks = _Walks(trees, problem, roots, np.full_like(trees, -1), zeros, zeros)
+        leaves, edges, n_edges = [walks.take(trees[:0])], [walks.take(trees[:0])], 0
         while len(walks.node):
             is_leaf = nodes.feature[walks.node] < 0
             leaves.append(walks.take(np.flatnonzero(is_leaf)))
             walks, is_choice = self._step(walks.take(np.flatnonzero(~is_leaf)))
             edges.append(walks.take(is_choice))
-            walks.edge[is_choice] = n_edges + np.arange(len(edges[-1].edge))
-            n_edges += len(edges[-1].edge)
+            walks.edge[is_choice] = n_edges + np.arange(len(is_choice))
+            n_edges += len(is_choice)
         ends, forks = (
             _Walks(*map(np.concatenate, zip(*parts, strict=True)))
             for parts in (leaves, edges)
@@ -102,84 +106,53 @@ class Pruner:
         return ends.take(ends.tree.argsort(kind="stable")), forks
 
     def _step(self, walks: _Walks) -> tuple[_Walks, np.ndarray]:
-        """Go down one level, and say which of the new walks had a choice."""
-        ensemble, reach = self._ensemble, self._reach
+        """Go down one level, and list the new walks that had a choice."""
+        ensemble, grid = self._ensemble, self._grid
         children = ensemble.nodes.children[walks.node]
-        variable = self._grid.variable[children[:, 0]]
-        is_free = variable >= 0
-        at = walks.row[is_free], variable[is_free]
-        is_free[is_free] = reach.first[at] < reach.last[at]
+        variable = self._variables[walks.problem, grid.variable[children[:, 0]]]
+        fixed, free = np.flatnonzero(variable < 0), np.flatnonzero(variable >= 0)
+        goes, splits = np.zeros(children.shape, dtype=bool), walks.node[fixed]
+        values = self._features[walks.problem[fixed], ensemble.nodes.feature[splits]]
+        goes[fixed, 1 - ensemble.goes_left(splits, values)] = True
 
-        goes = np.zeros(children.shape, dtype=bool)
-        fixed, free = np.flatnonzero(~is_free), np.flatnonzero(is_free)
-        values = self._features[
-            walks.row[fixed], ensemble.nodes.feature[walks.node[fixed]]
-        ]
-        goes[fixed, 1 - ensemble.goes_left(walks.node[fixed], values)] = True
-        cost, n_switches = (field[:, None].repeat(2, axis=1) for field in walks[-2:])
+        problem, own = walks.problem[free], self._choices.own[variable[free]]
+        spent = np.array(walks[-2:])[..., None].repeat(2, axis=2)
+        before = spent[:, free, 0]
+        # What an earlier split on the same variable took is not paid twice.
+        earlier = grid.previous[children[free, 0]]
+        paid = np.flatnonzero((earlier >= 0) & before.any(axis=0))
+        before[:, paid] -= self._cheapest(problem[paid], own[paid], earlier[paid])
+        capacity = self._choices.capacity[problem, :2].T + 1e-14
         for side in (0, 1):
-            rows, nodes = walks.row[free], children[free, side]
-            extra, switches = self._cost(rows, nodes)
-            # What an earlier split on the same variable took is not paid twice.
-            paid = np.flatnonzero((extra + switches > 0) & (extra <= 1))
-            paid = paid[self._grid.previous[nodes[paid]] >= 0]
-            refund = self._cost(rows[paid], self._grid.previous[nodes[paid]])
-            extra[paid] -= refund[0]
-            switches[paid] -= refund[1]
-            cost[free, side] += extra
-            n_switches[free, side] += switches
-            goes[free, side] = (cost[free, side] <= 1 + 1e-14) & (
-                n_switches[free, side] <= reach.limit
-            )
-        source = np.nonzero(goes)[0]
+            total = before + self._cheapest(problem, own, children[free, side])
+            spent[:, free, side], goes[free, side] = total, (total <= capacity).all(0)
+        source, side = goes.nonzero()
         walks = _Walks(
             walks.tree[source],
-            walks.row[source],
-            children[goes],
+            walks.problem[source],
+            children[source, side],
             walks.edge[source],
-            cost[goes],
-            n_switches[goes],
+            *spent[:, source, side],
         )
         return walks, np.flatnonzero((goes[:, 0] & goes[:, 1])[source])
 
-    def _cost(
-        self, rows: np.ndarray, nodes: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the least cost, and switches, of a state that leads to each node."""
-        reach, variable = self._reach, self._grid.variable[nodes]
-        own, cost = reach.own[rows, variable], np.zeros(len(rows))
-        first, last = self._first[nodes], self._last[nodes]
-        is_level = self._is_level[nodes]
-        away = np.flatnonzero(~is_level & ((own < first) | (own > last)))
-        at, state = (
-            (rows[away], variable[away]),
-            own[away].clip(first[away], last[away]),
-        )
-        is_near = (reach.first[at] <= state) & (state <= reach.last[at])
-        is_near &= first[away] <= last[away]
-        cost[away] = np.inf
-        cost[away[is_near]] = reach.slide_cost(*(a[is_near] for a in (*at, state)))
+    def _cheapest(
+        self, problem: np.ndarray, own: np.ndarray, nodes: np.ndarray
+    ) -> np.ndarray:
+        """Return the least cost, and switches, of a state that leads to each node.
 
-        levels, switches = np.flatnonzero(is_level), np.zeros(len(rows), dtype=int)
-        keys = nodes[levels] * self._grid.runs.shape[1] + own[levels]
-        switches[levels] = 1 - self._keys.searchsorted(keys, "right") % 2
-        away = np.flatnonzero(switches)
-        price = reach.switch_cost[rows[away], variable[away]]
-        cost[away] = np.where(self._can_enter[nodes[away]], price, np.inf)
-        return cost, switches
-
-    def _local_runs(
-        self, choices: Choices, problems: np.ndarray, nodes: np.ndarray
-    ) -> tuple[np.ndarray, sparse.csr_array]:
-        """Return each edge's variable and runs, in the numbering of `choices`."""
-        grid, states = self._grid, choices.states
-        first = choices.name[states.starts]
-        number = np.zeros((len(choices.capacity), len(grid.states)), dtype=int)
-        number[choices.problem, grid.states.owner[first]] = np.arange(len(states))
-        variable, runs = number[problems, grid.variable[nodes]], grid.runs[nodes]
-        of = variable.repeat(np.diff(runs.indptr))
-        columns = states.starts[of] + (runs.indices - first[of]).clip(
-            0, states.sizes[of]
+        Switches all cost the same, and slides more the further they go. So the cheapest
+        of a run is the nearest to the row's `own`, or a missing cell at its end.
+        """
+        runs, found = self._grid.runs, np.full((2, len(nodes)), np.inf)
+        each = Partition((runs.indptr[nodes + 1] - runs.indptr[nodes]) // 2)
+        at = each.spread(runs.indptr[nodes]) + 2 * each.position
+        start, stop = (
+            self._states[problem[each.owner], runs.indices[at + i]] for i in (0, 1)
         )
-        shape = len(nodes), len(choices.name) + 1
-        return variable, sparse.csr_array((runs.data, columns, runs.indptr), shape)
+        is_open = np.flatnonzero(start < stop)
+        owner, last = each.owner[is_open], stop[is_open] - 1
+        nearest = own[owner].clip(start[is_open], last)
+        for least, usage in zip(found, self._choices.usage.T, strict=False):
+            np.minimum.at(least, owner, np.minimum(usage[nearest], usage[last]))
+        return found

@@ -1,14 +1,14 @@
-"""The states that the rows of a chunk can get to, and at what cost."""
+"""The states that the rows of a chunk can get to, at what cost, and by what edit."""
 
 import numpy as np
 
-from ..task import AttackTask, Chunk
-from .grid import Grid, windows
-from .solver import Choices, Segments, Slides
+from ..._threat.limits import Limits
+from .grid import Grid
+from .reading.ensemble import STORED_ZERO
+from .solver import Choices, Partition, Slides
 
 # So that (3/5)² + (4/5)² fits a budget of 1. Only whole steps and switches need it.
 _DISCOUNT = 1 - 1e-12
-_UNAFFORDABLE = 2.0
 # A move that meets a constraint exactly is rounded back, perhaps out of its state.
 _CLEARANCE = 1e-12
 # The solver takes more whole steps than these for a continuum, and `delta` rounds.
@@ -16,92 +16,93 @@ _MAX_STEPS = 2**16
 
 
 class Reach:
-    """A threat, bound to rows and to a grid.
+    """A threat's limits, in terms of a grid.
 
     A cost is a term of the norm, in budgets, raised to the norm's power. Under ℓ∞ it
-    is 0. Each array has shape (n_rows, n_variables).
+    is 0. The arrays by row have shape (n_rows, n_variables). In them a level's cell is
+    its coordinate, and a cell that can be filled is NaN.
 
     Attributes
     ----------
-    own, first, last : ndarray
-        A row's own state, and the lowest and the highest that it can move to.
-    switch_cost : ndarray
+    features : ndarray of shape (n_rows, n_features)
+        Those of the clean rows.
     """
 
-    def __init__(self, task: AttackTask, grid: Grid, chunk: Chunk) -> None:
-        self._adversary = adversary = task.adversary
-        self._grid, self._power = grid, float(adversary.threat.norm)
-        self.n_slides, self.limit = len(grid.columns), adversary.categories.limit
-        cells = chunk.coordinates[:, : task.table.n_columns]
-        share = chunk.budget_share
-        share = np.ones(len(cells)) if share is None else share
-        self._attacked = task.attacked[chunk.rows]
-        padding = (0, 0), (0, len(grid.groups))
-        self._cells, self._least, self._greatest = (
-            np.pad(values[:, grid.columns], padding)
-            for values in (cells, *windows(adversary, cells, self._attacked, share))
+    def __init__(self, limits: Limits, grid: Grid, features: np.ndarray) -> None:
+        self._limits, self._grid, self.features = limits, grid, features
+        self._adversary = adversary = limits.adversary
+        categories, self._power = adversary.categories, float(adversary.threat.norm)
+        self._columns = columns = np.array([a.column for a in grid.axes], dtype=int)
+        self._is_number = columns >= 0
+        self._is_integer = adversary.integer[columns] & self._is_number
+        self._cells, self._least, self._greatest, radius = (
+            np.broadcast_to(values, limits.cells.shape)[:, columns]
+            for values in (limits.cells, limits.least, limits.greatest, limits.radius)
         )
-        radius = adversary.budgets(cells, share)[:, grid.columns]
-        self._radius = np.pad(
-            np.where(radius > 0, radius, 1), padding, constant_values=1
-        )
-        self._is_integer = np.pad(adversary.integer[grid.columns], padding[1])
-        self.own, self.first, self.last = map(
-            self._locate, (self._cells, self._least, self._greatest)
-        )
-        self.switch_cost = np.zeros(self.own.shape)
-        if len(grid.groups):
-            self._add_groups(chunk, share)
-        self._add_constraints(cells)
-
-    def slide_cost(
-        self, rows: np.ndarray, variables: np.ndarray, states: np.ndarray
-    ) -> np.ndarray:
-        """Return the cost of sliding to states between `first` and `last`."""
-        if np.isinf(self._power):
-            return np.zeros(len(rows))
-        cells = self._cells[rows, variables]
-        move = cells.clip(*self._grid.ends[states].T) - cells
-        cost = (np.abs(move) / self._radius[rows, variables]) ** self._power
-        return (cost * np.where(self._is_integer[variables], _DISCOUNT, 1)).clip(max=1)
+        self._radius = np.where(radius > 0, radius, 1)
+        self._is_empty, self._can_switch = np.zeros((2, *radius.shape), dtype=bool)
+        self._switch_cost = np.zeros(radius.shape)
+        for variable, axis in enumerate(grid.axes):
+            if axis.group < 0:
+                continue
+            can_switch, at = limits.can_switch[:, axis.group], np.s_[:, variable]
+            size = limits.switch_sizes[:, axis.group].clip(max=1) * _DISCOUNT
+            self._can_switch[at], self._switch_cost[at] = can_switch, size**self._power
+            if (gap := categories.gaps.get(axis.column)) is None:
+                own = axis.ends[limits.own[:, axis.group], 0]
+                self._cells[at] = self._least[at] = self._greatest[at] = own
+                continue
+            self._is_empty[at] = is_empty = gap.is_empty(self._cells[at])
+            at = is_empty, variable
+            self._cells[at] = np.nan
+            self._least[at] = np.where(can_switch[is_empty], gap.low, np.nan)
+            self._greatest[at] = gap.high
+        self._add_constraints()
 
     def choices(self, rows: np.ndarray) -> Choices:
         """Return the choices of one problem for each of some rows."""
-        grid = self._grid
+        grid, is_reachable = self._grid, self._reachable(rows)
+        counts = grid.states.sum(is_reachable.T).T
         is_tied = self._is_tied & (self._least < self._greatest)[rows]
-        problem, variable = np.nonzero((self.first < self.last)[rows] | is_tied)
-        at = rows[problem], variable
-        states = Segments(self.last[at] - self.first[at] + 1)
-        name = states.spread(self.first[at]) + states.position
-        row, kind, own = map(states.spread, (*at, self.own[at]))
-        is_level = kind >= self.n_slides
-        switches = is_level & (name != own)
-        window = self._least[row, kind, None], self._greatest[row, kind, None]
-        moves = grid.ends[name].clip(*window) - self._cells[row, kind, None]
-        shortest = np.zeros(len(name)).clip(*moves.T)
-        price = np.where(
-            grid.can_enter[name], self.switch_cost[row, kind], _UNAFFORDABLE
+        is_free = (counts > 1) | is_tied
+        problem, variable = is_free.nonzero()
+        name = (is_reachable & is_free[:, grid.states.owner]).nonzero()[1]
+        states = Partition(counts[is_free])
+        row, kind = at = states.spread(rows[problem]), states.spread(variable)
+
+        (low, high), cells = grid.ends[name].T, self._cells[at]
+        is_own = np.where(
+            np.isnan(low), self._is_empty[at], cells.clip(low, high) == cells
         )
-        cost = np.where(is_level, switches * price, self.slide_cost(row, kind, name))
-        slid = shortest[:, None] * self._coefficients[kind]
-        slid += _CLEARANCE * self._sizes[row] * (slid > 0) * ~self._is_integer[kind, None]
-        switched = self._level_terms[name] - self._level_terms[own]
-        terms = np.where(is_level[:, None], switched, slid)
-        sizes, unit = self._sizes[rows], self._unit[at]
-        capacity = np.tile([1, self.limit], (len(rows), 1))
+        slides = self._is_number[kind] & ~np.isnan(low + cells * 0)
+        switches, own = ~slides & ~is_own, states.argmax(is_own)
+        moves = np.clip([low, high], self._least[at], self._greatest[at]) - cells
+        moves = np.where(slides, moves, 0)
+        shortest, is_integer = np.zeros(len(name)).clip(*moves), self._is_integer[kind]
+        share = (np.abs(shortest) / self._radius[at]).clip(max=1)
+        share *= (
+            _DISCOUNT if np.isinf(self._power) else np.where(is_integer, _DISCOUNT, 1)
+        )
+        cost = share**self._power + switches * self._switch_cost[at]
+
+        terms = shortest[:, None] * self._coefficients[kind]
+        terms += _CLEARANCE * self._sizes[row] * (terms > 0) * ~is_integer[:, None]
+        terms += self._level_terms[name] - states.spread(self._level_terms[name[own]])
+        sizes, unit = self._sizes[rows], self._unit[rows[problem], variable]
+        capacity = np.tile([1, self._adversary.categories.limit], (len(rows), 1))
         return Choices(
             states,
             problem,
             name,
-            states.starts + self.own[at] - self.first[at],
-            moves / states.spread(unit)[:, None],
+            own,
+            (moves / states.spread(unit)).T,
             np.column_stack([cost, switches, terms / self._sizes[row]]),
             np.hstack([capacity, self._slack[rows] / sizes]),
             self._power,
             Slides(
-                is_tied[problem, variable],
+                is_tied[is_free],
                 self._is_integer[variable] & (unit == 1),
-                self._radius[at] / unit,
+                self._radius[rows[problem], variable] / unit,
                 self._coefficients[variable] * unit[:, None] / sizes[problem],
             ),
         )
@@ -118,68 +119,80 @@ class Reach:
         Each state is for the row at a position in `lines`, and is entered as near to
         its entry of `moves` as can be. The other variables stay as they are.
         """
-        grid, unit, n = self._grid, self._adversary.unit, self.n_slides
-        chosen, wanted = self.own[rows], self._cells[rows]
-        variables = grid.states.owner[states]
-        chosen[lines, variables] = states
-        moves = moves * self._unit[rows[lines], variables]
-        whole = self._is_integer[variables]
-        wanted[lines, variables] += np.where(whole, moves.round(), moves)
-        cells, (low, high) = self._cells[rows, :n], np.moveaxis(grid.ends[chosen], 2, 0)
-        wanted = wanted[:, :n].clip(low[:, :n], high[:, :n])
-        delta = np.zeros((len(rows), len(unit)))
+        adversary, (low, high) = self._adversary, self._grid.ends[states].T
+        at = rows[lines], self._grid.states.owner[states]
+        cells, columns, moves = (
+            self._cells[at],
+            self._columns[at[1]],
+            moves * self._unit[at],
+        )
+        # Every fill costs the same, and one in mid-state is safe from rounding.
+        fills = np.clip([low, high], self._least[at], self._greatest[at]).mean(axis=0)
+        wanted = np.where(self._is_empty[at], fills, cells + moves)
+        wanted = np.where(self._is_integer[at[1]], wanted.round(), wanted).clip(
+            low, high
+        )
+        unit = adversary.unit[columns]
         with np.errstate(invalid="ignore"):  # a missing or infinite cell stays put
-            slides = np.nan_to_num((wanted - cells) / unit[grid.columns])
+            slides = np.nan_to_num((wanted - cells) / unit)
         for _ in range(4):  # the way back from δ can round to just outside the state
-            ends = cells + slides * unit[grid.columns]
-            way = (ends < low[:, :n]).astype(int) - (ends > high[:, :n])
+            ends = cells + slides * unit
+            way = (ends < low).astype(int) - (ends > high)
             slides += way * np.spacing(np.abs(slides))
-        delta[:, grid.columns] = slides
-        each = np.arange(len(rows))[:, None]
-        delta[each, low[:, n:].astype(int)] += 1
-        delta[each, grid.ends[self.own[rows, n:], 0].astype(int)] -= 1
+
+        delta, number = np.zeros((len(rows), len(adversary.unit))), columns >= 0
+        before, edited = self._limits.cells[rows], (lines[number], columns[number])
+        after = before.copy()
+        markers = adversary.table.markers[columns]
+        delta[edited] = slides[number]
+        after[edited] = np.where(np.isnan(wanted), markers, wanted)[number]
+        adversary.categories.encode_gaps(delta, before, after)
+        delta[lines[~number], low[~number].astype(int)] += 1
+        delta[lines[~number], cells[~number].astype(int)] -= 1
         return delta
 
-    def _locate(self, values: np.ndarray) -> np.ndarray:
-        """Return the state of each sliding cell, and each other variable's first."""
-        states = self._grid.states
-        found = np.tile(states.starts, (len(values), 1))
-        for variable, start in enumerate(states.starts[: self.n_slides]):
-            cuts = self._grid.ends[start + 1 : start + states.sizes[variable], 0]
-            found[:, variable] += cuts.searchsorted(values[:, variable], "right")
+    def _reachable(self, rows: np.ndarray) -> np.ndarray:
+        """Mark the states that each row can be in, (len(rows), n_states)."""
+        grid, (low, high) = self._grid, self._grid.ends.T
+        least, greatest, can_switch, is_empty = (
+            values[rows].repeat(grid.states.sizes, axis=1)
+            for values in (
+                self._least,
+                self._greatest,
+                self._can_switch,
+                self._is_empty,
+            )
+        )
+        found = (least <= high) & (low <= greatest)
+        found |= (can_switch & grid.can_enter) | (is_empty & np.isnan(low))
+        # A sparse matrix's cell of 0 is stored if it was, and otherwise absent.
+        for twin in np.flatnonzero((low[1:] == 0) & (low[:-1] == 0) & (high[1:] == 0)):
+            features = grid.axes[grid.states.owner[twin]].features
+            is_stored = (self.features[rows[:, None], features] == STORED_ZERO).any(
+                axis=1
+            )
+            found[:, twin : twin + 2] &= np.column_stack([~is_stored, is_stored])
         return found
 
-    def _add_groups(self, chunk: Chunk, share: np.ndarray) -> None:
-        categories, groups = self._adversary.categories, self._grid.groups
-        levels, states = slice(self.n_slides, None), self._grid.states
-        sizes = categories.sizes(share[:, None])[:, groups]
-        self.switch_cost[:, levels] = (sizes.clip(max=1) * _DISCOUNT) ** self._power
-        own, can_switch = (a[:, groups] for a in categories.locate(chunk.coordinates))
-        is_free = can_switch & (sizes <= 1) & self._attacked[:, None]
-        self.own[:, levels] += own
-        self.first[:, levels] += np.where(is_free, 0, own)
-        self.last[:, levels] += np.where(is_free, states.sizes[levels] - 1, own)
-
-    def _add_constraints(self, cells: np.ndarray) -> None:
+    def _add_constraints(self) -> None:
         """Leave out those that read a derived column, which can only raise a bound."""
         grid, relations = self._grid, self._adversary.relations
         is_linear = ~relations.matrix[:, relations.derived].any(axis=1)
-        matrix = relations.matrix[is_linear]
-        self._slack = relations.slack(cells)[:, is_linear]
+        matrix, is_number = relations.matrix[is_linear], self._is_number
+        self._slack = self._limits.slack[:, is_linear]
         by_coordinate = np.zeros((len(self._adversary.unit), len(matrix)))
-        by_coordinate[: cells.shape[1]] = matrix.T
+        by_coordinate[: matrix.shape[1]] = matrix.T
         for column, (levels, block) in self._adversary.categories.appended.items():
             by_coordinate[block] = np.outer(np.nan_to_num(levels), matrix[:, column])
-        is_level = grid.states.owner >= self.n_slides
+        is_level = ~grid.states.spread(is_number)
         self._level_terms = np.zeros((len(grid.ends), len(matrix)))
         self._level_terms[is_level] = by_coordinate[grid.ends[is_level, 0].astype(int)]
-        # For a categorical variable, it only matters which of these are not 0.
+        # For a categorical variable, only the size of these matters.
         self._coefficients = grid.states.max(np.abs(self._level_terms))
-        self._coefficients[: self.n_slides] = matrix.T[grid.columns]
-        is_slide = np.arange(len(grid.states)) < self.n_slides
-        self._is_tied = is_slide & self._coefficients.any(axis=1)
+        self._coefficients[is_number] = matrix.T[self._columns[is_number]]
+        self._is_tied = is_number & self._coefficients.any(axis=1)
         with np.errstate(invalid="ignore"):
-            widths = np.where(is_slide, np.fmax(self._greatest - self._least, 0), 1)
+            widths = np.where(is_number, np.fmax(self._greatest - self._least, 0), 1)
         is_counted = self._is_integer & (widths < _MAX_STEPS)
         self._unit = np.where(is_counted, 1, _power_of_two(widths))
         self._sizes = _power_of_two(widths @ np.abs(self._coefficients))

@@ -4,35 +4,30 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.special import logsumexp, softmax, xlogy
+from scipy.special import expit, logsumexp, softmax, xlogy
 
 from ..._attacks import TreeAttack
 from ..._data.containers import take_rows
 from ..._memory import slices
+from ..._progress import Progress, out_of_time
 from ..._search import ClassScore, Goal, Misclassify
-from ..task import AttackTask, Chunk
-from .decision_rule import DecisionRule
+from ..base import Model
+from ..result import Result
+from ..task import Chunk
 from .front import Front
 from .grid import Grid
 from .prune import Pruner
 from .reach import Reach
+from .reading import Ensemble
+from .reading.ensemble import STORED_ZERO
+from .rounding import probability, rounded, tied_margins
 from .solver import TOLERANCE, Cutoffs, list_all, solve
 from .worst import WorstEdits
 
 _ITEMS_PER_BATCH = 2**17  # leaves and states; more would fall out of the cache
+_STATES_PER_BATCH = 2**21
 _MAX_LISTED = 1024
 _N_TANGENTS = 3
-
-
-class Findings(NamedTuple):
-    """What a search learnt about each row."""
-
-    delta: sparse.csr_array  # (n_rows, n_coordinates): the worst edits found
-    is_wrong: np.ndarray  # the estimator misclassifies that edit
-    is_safe: np.ndarray  # it misclassifies no edit
-    is_worst: np.ndarray  # no edit serves the goal better
-    bound: np.ndarray  # on the goal's value
 
 
 class _Maximum(NamedTuple):
@@ -46,59 +41,115 @@ class Search:
 
     def __init__(
         self,
-        task: AttackTask,
+        model: Model,
         front: Front,
         grid: Grid,
-        rule: DecisionRule,
         chunk: Chunk,
         goal: Goal,
         attack: TreeAttack,
     ) -> None:
-        self._ensemble, self._rule, self._attack = front.ensemble, rule, attack
+        self._model, self._rows, self._attack = model, chunk.rows, attack
+        self._ensemble, self._grid, task = front.ensemble, grid, model.task
         if isinstance(goal, ClassScore) and front.ensemble.link != "softmax":
             goal = replace(goal, softmax=False)
         self._goal, self._labels = goal, goal.labels.numpy()
         self._eye = np.eye(len(front.ensemble.base))
         features = front.features(take_rows(task.table.X, chunk.rows))
-        self._reach, self._n_states = Reach(task, grid, chunk), len(grid.ends)
-        self._pruner = Pruner(front.ensemble, grid, self._reach, features)
-        self._worst = WorstEdits(task, front, chunk, goal)
+        attacked, share = task.attacked[chunk.rows], chunk.budget_share
+        limits = task.adversary.limits(chunk.rows, attacked, share)
+        self._reach = Reach(limits, grid, features)
+        self._worst = WorstEdits(model, front, chunk, goal)
+        # A level has one state, whether its zeros are stored or absent.
+        of_levels = features[:, front.variable >= task.table.n_columns]
+        self._worst.is_trusted &= (of_levels != STORED_ZERO).all(axis=1)
 
-    def run(self) -> Findings:
-        goal, worst = self._goal, self._worst
-        is_safe = np.zeros(len(self._labels), dtype=bool)
+    def run(self, progress: Progress) -> Result:
+        goal, worst, self._progress = self._goal, self._worst, progress
+        self._n_uncounted = len(self._rows)
         if isinstance(goal, Misclassify):
             bound, is_safe = self._misclassify(goal)
+            is_safe &= worst.is_trusted & ~worst.is_wrong
+            found = Result(worst.delta, ~worst.is_wrong, certified=is_safe)
         else:
             bound = self._softmax_score(goal) if goal.softmax else self._score(goal)
+            found = Result(worst.delta)
+        progress.advance(self._n_uncounted)
+        if isinstance(goal, Misclassify) and len(self._eye) > 2:
+            return found
         bound = np.where(worst.is_trusted, np.maximum(bound, worst.value), np.inf)
-        return Findings(
-            sparse.csr_array(worst.delta),
-            worst.is_wrong,
-            is_safe & worst.is_trusted & ~worst.is_wrong,
-            bound <= worst.value + TOLERANCE,
-            bound,
-        )
+        return found._replace(bounds=self._as_scores(bound)[:, None])
+
+    def _as_scores(self, bound: np.ndarray) -> np.ndarray:
+        """Turn a bound on a margin, a class's sum or its log odds into `for_auc`."""
+        ensemble, goal, worst = self._ensemble, self._goal, self._worst
+        is_margin = isinstance(goal, Misclassify)
+        index = 1 if isinstance(goal, Misclassify) else goal.index
+        signs = np.where(self._labels == index, -1, 1)
+        scores = signs * (bound + ensemble.rounding)
+        if self._model.scores.auc_reads_probability and is_margin:
+            scores = probability(ensemble, scores, signs)
+        elif self._model.scores.auc_reads_probability:
+            link = expit if ensemble.link == "softmax" else ensemble.probabilities
+            scores = rounded(ensemble, link(scores), signs)
+        # Where the bound is attained, the estimator's own score keeps a tie a tie.
+        attained = self._model.query(self._rows, worst.delta).scores[
+            :, index - is_margin
+        ]
+        return np.where(bound <= worst.value + TOLERANCE, attained, scores)
 
     def _misclassify(self, goal: Misclassify) -> tuple[np.ndarray, np.ndarray]:
         """Raise each rival's lead in turn, nearest first. Return bounds and proofs."""
         labels, worst, is_binary = self._labels, self._worst, len(self._eye) == 2
         order = np.where(self._eye[labels], np.inf, -worst.sums).argsort(axis=1)
         bound, is_safe = np.full(len(labels), -np.inf), np.ones(len(labels), dtype=bool)
+        low, high = tied_margins(self._ensemble, self._model.rule)
         for rivals in order.T[:-1] if goal.rival is None else [goal.rival.numpy()]:
             if not is_binary:  # with two classes, AUC wants every row's worst score
                 bound[worst.is_wrong] = np.inf
             rows = np.flatnonzero(bound < np.inf)
-            safe, broken = self._rule.limits(rivals[rows])
+            safe, broken = np.where(
+                rivals[rows] == 0, [[-high], [-low]], [[low], [high]]
+            )
             floor = np.minimum(worst.value[rows], safe - 2 * TOLERANCE)
             cutoffs = Cutoffs(safe, broken, floor, np.where(is_binary, np.inf, broken))
             weights = self._eye[rivals[rows]] - self._eye[labels[rows]]
             found = self._maximize(rows, weights, self._attack, cutoffs)
             bound[rows] = np.maximum(bound[rows], found.bound)
             is_safe[rows] &= (found.bound < safe) | found.is_exact
+        rule, members = self._model.rule, self._ensemble.members
+        if members and (rule.on_probability or not rule.has_threshold):
+            is_safe = self._members_keep_class(members)
         listed = self._try_all(np.flatnonzero(~is_safe & ~worst.is_wrong))
-        bound[listed], is_safe[listed] = worst.value[listed], True
+        is_safe[listed] = True
+        if not members:  # whose wrong edits need not have the largest margins
+            bound[listed] = worst.value[listed]
         return bound, is_safe
+
+    def _members_keep_class(self, members: Ensemble) -> np.ndarray:
+        """Bound a mean of sigmoids by a line above each, over its member's range."""
+        rows, rule = np.flatnonzero(~self._worst.is_wrong), self._model.rule
+        is_second = self._labels[rows] == 1
+        signs = members.scale * np.where(is_second, -1, 1)[:, None]
+        eye, quick = np.eye(len(members.base)), replace(self._attack, max_nodes=0)
+        high, low = (
+            way
+            * np.transpose(
+                [self._solve(members, rows, way * signs * e, quick)[2] for e in eye]
+            ).clip(max=100)
+            for way in (1, -1)
+        )
+        slopes = (expit(high) - expit(low)) / (high - low).clip(min=1e-9)
+        tangent = 2 * np.arctanh(np.sqrt((1 - 4 * slopes).clip(0, 1 - 1e-15)))
+        points = np.array([low, high, tangent.clip(low, high)])
+        shifts = (expit(points) - slopes * points).max(axis=0)
+        delta, _, bound, _ = self._solve(members, rows, signs * slopes, self._attack)
+        if len(rows):
+            self._worst.offer(rows, delta)
+        rival = np.minimum(bound + shifts.sum(axis=1), expit(high).sum(axis=1))
+        rival = rival / len(eye) + TOLERANCE
+        second = np.where(is_second, 1 - rival, rival)
+        predicted = rule.predicts_second(second) if rule.has_threshold else second > 0.5
+        return np.isin(np.arange(len(self._labels)), rows[predicted == is_second])
 
     def _score(self, goal: ClassScore) -> np.ndarray:
         signs = np.where(self._labels == goal.index, -1, 1)
@@ -145,27 +196,46 @@ class Search:
         """Offer the edits that maximise `weights`, (len(rows), n_classes), · sums."""
         if not len(rows):
             return _Maximum(np.zeros(0), np.zeros(0, dtype=bool), weights)
-        nodes, endless = self._ensemble.nodes, np.full(len(rows), np.inf)
-        cutoffs = cutoffs or Cutoffs(endless, endless, -endless, endless)
-        results, part = [], slice(0, 1 + _ITEMS_PER_BATCH // len(nodes.feature))
-        while len(batch := rows[part]):
-            program, is_exact = self._pruner.program(batch, weights[part])
-            solution = solve(program, cutoffs.take(part), attack)
-            choices = program.choices
-            delta = self._reach.delta(
-                batch, choices.problem, choices.name[solution.chosen], solution.moves
-            )
-            is_exact &= solution.is_maximal
-            results.append((delta, solution.value, solution.bound, is_exact))
-            n_items = len(program.values) + len(choices.name)
-            size = _ITEMS_PER_BATCH // (n_items // len(batch) + len(nodes.roots))
-            part = slice(part.stop, part.stop + np.clip(size, 1, 8 * len(batch)))
-        delta, value, bound, is_exact = map(np.concatenate, zip(*results, strict=True))
+        found = self._solve(self._ensemble, rows, weights, attack, cutoffs)
+        delta, value, bound, is_exact = found
         sums = self._worst.offer(rows, delta)
         # Check that the user's own steps lead to the leaves that were meant.
         error = np.abs((weights * sums).sum(axis=1) - value)
         self._worst.is_trusted[rows[error > TOLERANCE]] = False
         return _Maximum(bound, is_exact & (error <= TOLERANCE), sums)
+
+    def _solve(
+        self,
+        ensemble: Ensemble,
+        rows: np.ndarray,
+        weights: np.ndarray,
+        attack: TreeAttack,
+        cutoffs: Cutoffs | None = None,
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Return each row's best δ, its value, a bound, and whether that is exact."""
+        nodes, reach, bound = ensemble.nodes, self._reach, np.full(len(rows), np.inf)
+        cutoffs = cutoffs or Cutoffs(*np.outer([1, 1, -1, 1], bound))
+        delta = np.zeros((len(rows), self._worst.delta.shape[1]))
+        value, is_exact = np.full(len(rows), np.nan), np.zeros(len(rows), dtype=bool)
+        most = 1 + _STATES_PER_BATCH // self._grid.runs.shape[1]
+        part = slice(0, min(1 + _ITEMS_PER_BATCH // len(nodes.feature), most))
+        while len(batch := rows[part]) and not out_of_time():
+            choices = reach.choices(batch)
+            pruner = Pruner(ensemble, self._grid, choices, reach.features[batch])
+            program, is_exact[part] = pruner.program(weights[part])
+            solution = solve(program, cutoffs.take(part), attack)
+            states = choices.name[solution.chosen]
+            delta[part] = reach.delta(batch, choices.problem, states, solution.moves)
+            value[part], bound[part] = solution.value, solution.bound
+            is_exact[part] &= solution.is_maximal
+            self._progress.advance(count := min(len(batch), self._n_uncounted))
+            self._n_uncounted -= count
+            n_items = len(program.values) + len(choices.name)
+            size = _ITEMS_PER_BATCH // (n_items // len(batch) + len(nodes.roots))
+            part = slice(
+                part.stop, part.stop + np.clip(size, 1, min(8 * len(batch), most))
+            )
+        return delta, value, bound, is_exact
 
     def _try_all(self, rows: np.ndarray) -> np.ndarray:
         """Ask the estimator about all that a row can reach, where that is little.
@@ -176,7 +246,9 @@ class Search:
         width = _MAX_LISTED * max(
             len(self._worst.delta.T), len(self._ensemble.nodes.roots)
         )
-        for part in slices(len(rows), max(width, self._n_states)):
+        for part in slices(len(rows), max(width, len(self._grid.ends))):
+            if out_of_time():
+                break
             problems, names = list_all(reach.choices(rows[part]), _MAX_LISTED)
             if len(at := rows[part][problems]):
                 delta = reach.delta(

@@ -1,19 +1,19 @@
 """Gradient ascent on smoothed trees, for features that mix columns, as PCA's do."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
+from ..._progress import out_of_time
 from ..._search import Best, Goal, LocalNetwork
 from ..._search.pgd import value_and_gradient
-from ..base import Model
+from ..._translate import Network
 from ..task import Chunk
 from .front import Front
 from .reading import Ensemble
-from .search import Findings
 
 _N_STEPS = 25
 _N_SAMPLES = 4
@@ -22,35 +22,23 @@ _WIDTHS = 4.0, 2.0, 1.0
 
 
 def ascend_smoothed(
-    model: Model, front: Front, chunk: Chunk, goal: Goal, start: Findings
-) -> Findings:
-    """Replace the edits of `start` where these do better."""
-    adversary, ensemble = model.task.adversary, front.ensemble
-    moves = chunk.region.movable().nonzero().ravel()
-    if front.network is None or not len(moves):
-        return start
-    rows, region, goal = (
-        chunk.rows[moves.numpy()],
-        chunk.region.take(moves),
-        goal.take(moves),
-    )
-    local = LocalNetwork.around(
-        front.network, adversary.coordinates(rows), adversary.unit
-    )
+    front: Front,
+    network: Network,
+    chunk: Chunk,
+    goal: Goal,
+    best: Best,
+    value: Callable[[Tensor], Tensor],
+) -> None:
+    """Offer `best` the edits on the way, each with its `value`."""
+    adversary, ensemble, region = front.adversary, front.ensemble, chunk.region
+    local = LocalNetwork.around(network, chunk.coordinates, adversary.unit)
     local = local.with_secants(*region.hull())
-
-    def value(delta: Tensor) -> Tensor:
-        X = adversary.apply(rows, delta.numpy())
-        return goal(torch.tensor(model.scores.as_logits(X)))
 
     def pull(slopes: np.ndarray, delta: Tensor) -> Tensor:
         return local(delta)[:, ensemble.columns] * torch.tensor(slopes)
 
-    result = torch.tensor(start.delta.toarray())
-    best = Best(result[moves], value(result[moves]))
-
     def features(delta: Tensor) -> np.ndarray:
-        return front.features(adversary.apply(rows, delta.numpy()))
+        return front.features(adversary.apply(chunk.rows, delta.numpy()))
 
     generator, clean = torch.Generator().manual_seed(0), features(region.zeros())
     samples = [
@@ -60,6 +48,8 @@ def ascend_smoothed(
     for run, width in enumerate(_WIDTHS):
         position = best.delta.clone() if run else region.zeros()
         for left in np.linspace(1, 1 / _N_STEPS, _N_STEPS):
+            if out_of_time():
+                return
             delta = region.snap(position)
             found = features(delta)
             sums = ensemble.sums(found)
@@ -68,8 +58,6 @@ def ascend_smoothed(
             slopes = _slopes(ensemble, found, weights.numpy(), width * left * spread)
             _, gradient = value_and_gradient(partial(pull, slopes), delta)
             position = region.step(position, gradient, 0.15 * width * left)
-    result[moves] = best.delta
-    return start._replace(delta=sparse.csr_array(result.numpy()))
 
 
 def _slopes(

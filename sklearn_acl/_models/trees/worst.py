@@ -4,7 +4,8 @@ import numpy as np
 import torch
 
 from ..._search import ClassScore, Goal, Misclassify
-from ..task import AttackTask, Chunk
+from ..base import Model
+from ..task import Chunk
 from .front import Front
 
 
@@ -23,8 +24,8 @@ class WorstEdits:
         False where the estimator has contradicted the trees, so nothing is proven.
     """
 
-    def __init__(self, task: AttackTask, front: Front, chunk: Chunk, goal: Goal):
-        self._task, self._front, self._chunk, self._goal = task, front, chunk, goal
+    def __init__(self, model: Model, front: Front, chunk: Chunk, goal: Goal):
+        self._model, self._front, self._chunk, self._goal = model, front, chunk, goal
         n_rows = len(chunk.rows)
         self.delta = np.zeros(chunk.coordinates.shape)
         self.sums = np.zeros((n_rows, len(front.ensemble.base)))
@@ -37,21 +38,22 @@ class WorstEdits:
 
         An illegal edit is replaced by a legal one nearby, and its sums by NaN.
         """
-        task, front, chunk = self._task, self._front, self._chunk
+        task, front, chunk = self._model.task, self._front, self._chunk
         share = None if chunk.budget_share is None else chunk.budget_share[rows]
         is_illegal = ~task.adversary.is_legal(chunk.rows[rows], delta, share)
         if is_illegal.any():
             region = chunk.region.take(torch.tensor(rows[is_illegal]))
             position = region.project(torch.tensor(delta[is_illegal]))
             delta[is_illegal] = region.snap(position).numpy()
-        X = task.adversary.apply(chunk.rows[rows], delta)
-        sums, goal = front.sums(X), self._goal.take(torch.tensor(rows))
+        answers = self._model.query(chunk.rows[rows], delta)
+        sums, goal = answers.call(front.sums), self._goal.take(torch.tensor(rows))
         if not front.unproven:
-            self.is_trusted[rows[front.differs(X, sums)]] = False
+            self.is_trusted[rows[answers.call(lambda X: front.differs(X, sums))]] = (
+                False
+            )
         is_wrong = np.zeros(len(rows), dtype=bool)
         if isinstance(goal, Misclassify):
-            classes = np.asarray(task.estimator.classes_)
-            is_wrong = task.estimator.predict(X) != classes[goal.labels.numpy()]
+            is_wrong = ~answers.correct
         has_softmax = isinstance(goal, ClassScore) and goal.softmax
         value = goal(torch.tensor(sums * front.ensemble.scale if has_softmax else sums))
         self._keep(rows, delta, sums, value.numpy(), is_wrong)

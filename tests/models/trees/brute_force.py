@@ -54,13 +54,13 @@ def assert_equals_brute_force(estimator, X, y, edits, epsilon, threat, convert=N
     model = make_model(estimator, X, y, epsilon, threat)
     moved = model.adversarial_rows(None)
     np.testing.assert_array_equal(estimator.predict(moved) == y, is_safe)
-    proof = model.certify()
-    np.testing.assert_array_equal(proof.correct, is_safe)
+    proof = model.prove()
+    np.testing.assert_array_equal(proof.certified, is_safe)
 
     scores = model.scores.for_auc(edits)
     classes = np.arange(len(estimator.classes_))[-scores.shape[1] :]
     signs = np.where(y[:, None] == classes, 1, -1)
     worst = signs * pd.DataFrame(signs[rows] * scores).groupby(rows).min().to_numpy()
     np.testing.assert_allclose(model.worst_scores(TreeAttack()), worst, atol=1e-6)
-    np.testing.assert_allclose(proof.scores, worst, atol=1e-6)
+    np.testing.assert_allclose(proof.bounds, worst, atol=1e-6)
     return moved

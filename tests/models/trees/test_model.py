@@ -47,17 +47,17 @@ def boosted():
 def test_open_rows_are_neither_broken_nor_certified(boosted, monkeypatch):
     monkeypatch.setattr(search, "_MAX_LISTED", 1)
     threat = ThreatModel(norm=2)
-    exact = make_model(boosted, X, y, 0.6, threat).certify()
+    exact = make_model(boosted, X, y, 0.6, threat).prove()
     model = make_model(boosted, X, y, 0.6, threat)
     with pytest.warns(UserWarning, match="rows open") as caught:
-        is_unbroken = boosted.predict(model.adversarial_rows(NO_EFFORT)) == y
-    proof = model.certify()
-    n_open = (is_unbroken & ~proof.correct).sum()
+        found = model.attack(NO_EFFORT)
+    is_unbroken, proof = found.correct, model.prove(found)
+    n_open = (is_unbroken & ~proof.certified).sum()
     assert f"left {n_open} of 120 rows" in str(caught[0].message)
-    assert (proof.correct <= exact.correct).all()
-    assert (exact.correct <= is_unbroken).all()
+    assert (proof.certified <= exact.certified).all()
+    assert (exact.certified <= is_unbroken).all()
     signs = 2 * y[:, None] - 1
-    assert (signs * proof.scores <= signs * exact.scores + 1e-9).all()
+    assert (signs * proof.bounds <= signs * exact.bounds + 1e-9).all()
 
 
 @pytest.mark.filterwarnings("ignore:TreeAttack left")
@@ -70,7 +70,8 @@ def test_bounds_on_scores_hold_at_little_effort(library, n_classes, monkeypatch)
     trees = make_trees(library).fit(table, labels)
     model = make_model(trees, table, labels, 2, ThreatModel(norm=1, integer=NUMBERS))
     attack = TreeAttack(n_steps=5, max_nodes=0)
-    found, bounds = model.worst_scores(attack), model.certify().scores
+    result = model.attack(attack)
+    found, bounds = result.scores, model.prove(result).bounds
     edits = list_edits(table, 2, 1)
     signs = np.where(labels[:, None] == np.arange(n_classes)[-found.shape[1] :], 1, -1)
     scores = pd.DataFrame(signs[edits.index] * model.scores.for_auc(edits))
@@ -83,9 +84,9 @@ def test_bounds_on_scores_hold_at_little_effort(library, n_classes, monkeypatch)
 
 def test_the_certificate_repeats_none_of_the_attack(boosted, monkeypatch):
     model = make_model(boosted, X, y, 0.2, None)
-    moved = model.adversarial_rows(None)
+    found = model.attack(None)
     monkeypatch.delattr(search.Search, "run")
-    np.testing.assert_array_equal(model.certify().correct, boosted.predict(moved) == y)
+    np.testing.assert_array_equal(model.prove(found).certified, found.correct)
 
 
 def test_nothing_moves_at_a_budget_of_zero(boosted):

@@ -44,6 +44,11 @@ class Nodes:
         parent[self.children[splits]] = splits[:, None]
         return parent
 
+    @cached_property
+    def serves(self) -> np.ndarray:
+        """Whether each tree adds to each class's sum, (n_trees, n_classes)."""
+        return np.logical_or.reduceat(self.values != 0, self.roots)
+
     def splits_on(self, feature: int) -> np.ndarray:
         """List the nodes that test a feature."""
         return np.flatnonzero(self.feature == feature)
@@ -121,8 +126,8 @@ class Ensemble:
         cells = np.where(np.abs(cells) <= self.zero, 0, cells)
         if self.keeps_stored_zeros:
             stored = sparse.coo_array(table.cells[:, self.columns])
-            at = stored.row, stored.col
-            cells[at] = np.where(cells[at] == 0, STORED_ZERO, cells[at])
+            is_zero = stored.data == 0
+            cells[stored.row[is_zero], stored.col[is_zero]] = STORED_ZERO
         return cells
 
     def goes_left(self, splits: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from ...._exceptions import UnsupportedError
 from ...._translate import steps_of, why_untrusted, why_wrappers_untrusted
@@ -34,7 +33,6 @@ def is_tree_model(head: Any) -> bool:
 def read_ensemble(head: Any, X: TableLike = None) -> Ensemble:
     """Read a fitted classifier, whose input will be of the same kind as `X`."""
     reader, model, known = _reader(head)
-    X = sparse.eye(1) if X is True else X
     if reader is None or not is_tree_model(head):
         libraries.refuse(model, "it is not a known kind of tree model")
     ensemble = reader(model, X)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .program import BUDGET, Choices, Program, Segments
+from .program import BUDGET, Choices, Partition, Program
 
 _MIN_GAIN = 1e-10
 
@@ -57,7 +57,7 @@ def _repeat(rule: _Rule, program: Program, start: np.ndarray) -> np.ndarray:
 def _improve(program: Program, chosen: np.ndarray) -> np.ndarray:
     """Take the legal change that gains most for the budget that it uses."""
     choices, gains = program.choices, _gains(program, chosen)
-    states = np.flatnonzero((gains > _MIN_GAIN) & choices.is_affordable)
+    states = np.flatnonzero(gains > _MIN_GAIN)
     extra = _extra_usage(choices, chosen, states)
     fits = (extra <= choices.spare(chosen)[choices.state_problem[states]]).all(axis=1)
     price = extra[fits, BUDGET].clip(min=0) + 0.01
@@ -68,7 +68,7 @@ def _repair(program: Program, chosen: np.ndarray) -> np.ndarray:
     """Where the capacity is exceeded, give up the least value for the excess saved."""
     choices, spare = program.choices, program.choices.spare(chosen)
     is_over = spare.min(axis=1) < 0
-    states = np.flatnonzero(is_over[choices.state_problem] & choices.is_affordable)
+    states = np.flatnonzero(is_over[choices.state_problem])
     if not len(states):
         return states
     spare = spare[choices.state_problem[states]]
@@ -91,7 +91,7 @@ def _extra_usage(
 def _best(choices: Choices, states: np.ndarray, merit: np.ndarray) -> np.ndarray:
     """Of some states in rising order, keep each problem's best."""
     _, sizes = np.unique(choices.state_problem[states], return_counts=True)
-    return states[Segments(sizes).argmax(merit)]
+    return states[Partition(sizes).argmax(merit)]
 
 
 def _gains(program: Program, chosen: np.ndarray) -> np.ndarray:

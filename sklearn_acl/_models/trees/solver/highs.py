@@ -1,4 +1,4 @@
-"""Call HiGHS in silence, so that it can be interrupted and no failure reads as a proof."""
+"""Call HiGHS so that it can be interrupted, and no failure reads as a proof."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,6 +7,7 @@ from scipy import sparse
 from scipy.optimize import LinearConstraint
 
 from ...._exceptions import UnsupportedError
+from ...._progress import time_left
 
 _OPTIONS = {
     "output_flag": False,
@@ -38,7 +39,7 @@ def minimize(
             'Run pip install "sklearn-acl[trees]", or pass attack=QueryAttack().',
         ) from error
     highs, matrix = highspy.Highs(), sparse.vstack([row.A for row in rows], "csr")
-    for name, value in (_OPTIONS | options).items():
+    for name, value in (_OPTIONS | {"time_limit": time_left()} | options).items():
         highs.setOptionValue(name, value)
     limits = np.hstack([(row.lb, row.ub) for row in rows])
     entries = matrix.nnz, matrix.indptr[:-1], matrix.indices, matrix.data

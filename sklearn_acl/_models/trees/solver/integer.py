@@ -15,7 +15,7 @@ from scipy import sparse
 from scipy.optimize import LinearConstraint
 
 from .highs import minimize
-from .program import BUDGET, CONSTRAINTS, Program, Segments, keep_states
+from .program import BUDGET, CONSTRAINTS, Partition, Program, keep_states
 
 _MAX_ROUNDS = 30
 # HiGHS allows errors of 1e-6, which this much magnification makes harmless.
@@ -69,7 +69,7 @@ def _undominated(
     is_first = (edges @ abs(program.runs))[:-1] > 0
     is_first[choices.states.starts] = True
     is_first |= choices.states.spread(choices.slides.is_read)
-    alike = Segments(np.diff(np.flatnonzero(np.append(is_first, True))))
+    alike = Partition(np.diff(np.flatnonzero(np.append(is_first, True))))
     cost = np.where(states, choices.usage[:, :CONSTRAINTS].sum(axis=1), np.inf)
     is_cheapest = np.zeros_like(states)
     is_cheapest[alike.argmax(-cost)] = True
@@ -83,7 +83,7 @@ class _Model:
         choices = self._choices = program.choices
         self._constant = program.constant[0]
         self.is_exhaustive = True  # no cut has ruled out states that may be legal
-        self._states = Segments(choices.states.sum(kept))
+        self._states = Partition(choices.states.sum(kept))
         self._usage, self._ends = choices.usage[kept], choices.moves[kept]
         self._tied = np.flatnonzero(choices.slides.is_tied)
         self._slides = choices.slides.take(self._tied)
@@ -115,7 +115,9 @@ class _Model:
             for share in np.linspace(-1, 1, 2 if choices.power == 1 else 16):
                 self._add_tangents(share * self._slides.radius)
 
-    def maximize(self, cutoff: float, max_nodes: int) -> tuple[float, np.ndarray | None]:
+    def maximize(
+        self, cutoff: float, max_nodes: int
+    ) -> tuple[float, np.ndarray | None]:
         """Return a bound on the values above `cutoff`, and the best unknowns found."""
         n_leaves, n_tied = self._spans[0].stop, len(self._tied)
         owner, is_first = self._states.owner, self._states.position == 0

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .program import CONSTRAINTS, Choices, Segments
+from .program import CONSTRAINTS, Choices, Partition
 
 
 def list_all(choices: Choices, limit: int) -> tuple[np.ndarray, np.ndarray]:
@@ -17,13 +17,13 @@ def list_all(choices: Choices, limit: int) -> tuple[np.ndarray, np.ndarray]:
         The `Choices.name` of each variable's state, padded with -1.
     """
     n_problems = len(choices.capacity)
-    variables = Segments(np.bincount(choices.problem, minlength=n_problems))
+    variables = Partition(np.bincount(choices.problem, minlength=n_problems))
     problems, spare = np.arange(n_problems), choices.capacity[:, :CONSTRAINTS]
     names = np.zeros((n_problems, 0), dtype=int)
     for rank in range(variables.sizes.max(initial=0)):
         goes_on = rank < variables.sizes[problems]
         variable = (variables.starts[problems] + rank) * goes_on
-        copies = Segments(np.where(goes_on, choices.states.sizes[variable], 1))
+        copies = Partition(np.where(goes_on, choices.states.sizes[variable], 1))
         states = copies.spread(choices.states.starts[variable]) + copies.position
         problems, goes_on = copies.spread(problems), copies.spread(goes_on)
         used = choices.usage[states, :CONSTRAINTS] * goes_on[:, None]

@@ -16,7 +16,7 @@ from scipy import sparse
 BUDGET, SWITCHES, CONSTRAINTS = 0, 1, 2
 
 
-class Segments:
+class Partition:
     """Consecutive runs of items, none of them empty."""
 
     def __init__(self, sizes: np.ndarray) -> None:
@@ -79,7 +79,7 @@ class Choices:
 
     Attributes
     ----------
-    states : Segments
+    states : Partition
         The states of each variable.
     problem : ndarray of shape (n_variables,)
         In rising order.
@@ -98,7 +98,7 @@ class Choices:
     slides : Slides
     """
 
-    states: Segments
+    states: Partition
     problem: np.ndarray
     name: np.ndarray
     own: np.ndarray
@@ -111,11 +111,6 @@ class Choices:
     @cached_property
     def state_problem(self) -> np.ndarray:
         return self.states.spread(self.problem)
-
-    @cached_property
-    def is_affordable(self) -> np.ndarray:
-        """The states that fit the budget by themselves."""
-        return self.usage[:, BUDGET] <= 1
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """Add up, by problem, a value of each variable."""
@@ -131,7 +126,7 @@ class Choices:
         variables, states = problems[self.problem], problems[self.state_problem]
         return replace(
             self,
-            states=Segments(self.states.sizes[variables]),
+            states=Partition(self.states.sizes[variables]),
             problem=renumber(problems)[self.problem[variables]],
             name=self.name[states],
             own=renumber(states)[self.own[variables]],
@@ -151,7 +146,7 @@ class Program:
     choices : Choices
     constant : ndarray of shape (n_problems,)
         The sum of the trees that have one leaf left.
-    leaves : Segments
+    leaves : Partition
         The leaves of each other tree.
     tree_problem : ndarray of shape (n_trees,)
     values : ndarray of shape (n_leaves,)
@@ -166,7 +161,7 @@ class Program:
 
     choices: Choices
     constant: np.ndarray
-    leaves: Segments
+    leaves: Partition
     tree_problem: np.ndarray
     values: np.ndarray
     paths: sparse.csr_array
@@ -206,7 +201,7 @@ class Program:
         return Program(
             choices.take(problems),
             self.constant[problems],
-            Segments(self.leaves.sizes[trees]),
+            Partition(self.leaves.sizes[trees]),
             renumber(problems)[self.tree_problem[trees]],
             self.values[leaves],
             move_columns(self.paths[leaves], edge_numbers, edge_numbers[-1]),

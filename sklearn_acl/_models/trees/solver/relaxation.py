@@ -9,7 +9,7 @@ are left out, which can only raise it.
 
 import numpy as np
 
-from .program import CONSTRAINTS, Program, Segments
+from .program import CONSTRAINTS, Partition, Program
 
 # From the first step to the last, in units of the mean range of a tree's leaves.
 _RATES = 0.15, 0.01
@@ -17,7 +17,7 @@ _TEMPERATURES = 0.3, 0.005
 _DECAYS = 0.8, 0.99  # Adam's
 
 
-class Relaxation:
+class Lagrangian:
     """Prices, lowered towards the best bound by Adam on a smoothed bound.
 
     Attributes
@@ -34,8 +34,7 @@ class Relaxation:
         ranges = leaves.max(program.values) + leaves.max(-program.values)
         n_trees = program.total(np.ones(len(leaves))).clip(min=1)
         self._size = (program.total(ranges) / n_trees).clip(min=1e-12)
-        self._usage = choices.usage[:, :CONSTRAINTS] * choices.is_affordable[:, None]
-        self._barrier = np.where(choices.is_affordable, 0, -np.inf)
+        self._usage = choices.usage[:, :CONSTRAINTS]
         self._edge_prices = _Adam(self._size[program.edge_problem])
         self._resource_prices = _Adam(
             3 * np.outer(self._size * np.sqrt(n_trees), np.ones(CONSTRAINTS))
@@ -70,9 +69,9 @@ class Relaxation:
         draws = self.weights / generator.exponential(size=len(self.weights))
         return self.program.choices.states.argmax(draws)
 
-    def take(self, problems: np.ndarray) -> "Relaxation":
+    def take(self, problems: np.ndarray) -> "Lagrangian":
         """Keep the problems in a mask."""
-        program, part = self.program, Relaxation(self.program.take(problems))
+        program, part = self.program, Lagrangian(self.program.take(problems))
         part.bound = self.bound[problems]
         part.weights = self.weights[problems[program.choices.state_problem]]
         part._edge_prices.resume(self._edge_prices, problems[program.edge_problem])
@@ -87,7 +86,7 @@ class Relaxation:
         program, choices = self.program, self.program.choices
         tolls, rents = self._edge_prices.value, self._resource_prices.value
         leaf_values = program.values - program.paths @ tolls
-        state_values = program.earned(tolls) + self._barrier
+        state_values = program.earned(tolls)
         state_values -= np.einsum("ij,ij->i", self._usage, rents[choices.state_problem])
         best_leaves = program.leaves.max(leaf_values)
         best_states = choices.states.max(state_values)
@@ -125,6 +124,6 @@ class _Adam:
         np.maximum(self.value, 0, out=self.value)
 
 
-def _softmin(segments: Segments, losses: np.ndarray) -> np.ndarray:
+def _softmin(segments: Partition, losses: np.ndarray) -> np.ndarray:
     weights = np.exp(-losses)
     return weights / segments.spread(segments.sum(weights))

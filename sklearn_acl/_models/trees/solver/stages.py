@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ...._attacks import TreeAttack
+from ...._progress import out_of_time
 from .greedy import ascend, evaluate, exchange
 from .integer import solve_exactly
 from .program import Program, renumber
-from .relaxation import Relaxation
+from .relaxation import Lagrangian
 
 # A value this close to its bound counts as the maximum.
 TOLERANCE = 1e-8
@@ -106,7 +107,7 @@ def solve(program: Program, cutoffs: Cutoffs, attack: TreeAttack) -> Solution:
     part = program.take(problems)
     solution.offer(problems, part, ascend(part, part.choices.own))
 
-    problems, relaxation = _relax(solution, problems, Relaxation(part), attack.n_steps)
+    problems, relaxation = _relax(solution, problems, Lagrangian(part), attack.n_steps)
     if attack.max_nodes:
         _branch_and_bound(
             solution, problems, relaxation, attack, attack.max_score_leaves
@@ -121,8 +122,8 @@ def solve(program: Program, cutoffs: Cutoffs, attack: TreeAttack) -> Solution:
 
 
 def _relax(
-    solution: Solution, problems: np.ndarray, relaxation: Relaxation, n_steps: int
-) -> tuple[np.ndarray, Relaxation]:
+    solution: Solution, problems: np.ndarray, relaxation: Lagrangian, n_steps: int
+) -> tuple[np.ndarray, Lagrangian]:
     """Lower the bounds of the problems in a mask, and search where they point.
 
     Return the mask and the relaxation, less some problems that are settled.
@@ -130,7 +131,7 @@ def _relax(
     generator = np.random.default_rng(n_steps)
     for step, progress in enumerate(np.linspace(0, 1, n_steps), 1):
         is_open = solution.is_open[problems]
-        if not is_open.any():
+        if not is_open.any() or out_of_time():
             return problems, relaxation
         if is_open.mean() < 0.7:
             problems, relaxation = solution.is_open, relaxation.take(is_open)
@@ -149,7 +150,7 @@ def _relax(
 def _branch_and_bound(
     solution: Solution,
     problems: np.ndarray,
-    relaxation: Relaxation,
+    relaxation: Lagrangian,
     attack: TreeAttack,
     max_leaves: int,
 ) -> None:
@@ -162,6 +163,8 @@ def _branch_and_bound(
     states = state_losses <= allowance[program.choices.state_problem]
     is_small = program.total(program.leaves.sum(leaves)) <= max_leaves
     for position in np.flatnonzero(solution.is_open[problems] & is_small):
+        if out_of_time():
+            break
         is_it = np.arange(len(program)) == position
         single, mask = (
             program.take(is_it),

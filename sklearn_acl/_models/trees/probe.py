@@ -5,7 +5,6 @@ in the user's own dtypes and put through the user's own steps, and the floats bi
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,8 @@ from ..._memory import slices
 from ..._threat import Adversary
 from ..._typing import TableLike
 from .front import Front
-from .solver import Segments
+from .reading.ensemble import STORED_ZERO
+from .solver import Partition
 
 _CELLS_PER_CALL = 2**16  # up to here, a call of the steps costs mostly overhead
 _SIGN = np.int64(-(2**63))
@@ -23,31 +23,28 @@ _SIGN = np.int64(-(2**63))
 class Probe:
     """Tries out values of the columns that slide, many columns in each row.
 
-    `templates`, of shape (n_columns,), holds a row in which each column is not missing.
-    Each method takes columns and a value for each, of shape (n_queries,).
+    `templates`, of shape (n_columns,), holds a row in which each column can change.
+    The methods' arguments and results have one entry for each query.
     """
 
     def __init__(self, front: Front, adversary: Adversary, templates: np.ndarray):
         self._front, self._adversary, self._templates = front, adversary, templates
 
-    def features(
-        self, columns: np.ndarray, values: np.ndarray, features: np.ndarray
-    ) -> np.ndarray:
-        """Return one feature for each query."""
-        return self._query(columns, values, self._front.features, features)
-
-    def stored(self, columns: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """Return the values as their columns' dtypes hold them."""
-        return self._query(columns, values, lambda X: Table(X).rows(), columns)
+    def features(self, features: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Return some features, each for a value of the column that it depends on."""
+        columns = self._front.variable[features]
+        found = self._query(columns, values, self._front.features, features)
+        return np.where(found == STORED_ZERO, 0, found)  # that was the template's
 
     def cuts(
-        self, columns: np.ndarray, features: np.ndarray, limits: np.ndarray, ends: Any
-    ) -> tuple[np.ndarray, np.ndarray]:
+        self, features: np.ndarray, limits: np.ndarray, *ends: np.ndarray
+    ) -> list[np.ndarray]:
         """Find the neighbouring values between which `feature <= limit` changes.
 
-        `ends` is a pair of arrays, of values between which it is known to.
+        It is known to between the two `ends`. The values are as X's dtypes hold them.
         """
-        at_first = self.features(columns, ends[0], features) <= limits
+        columns = self._front.variable[features]
+        at_first = self.features(features, ends[0]) <= limits
         low, high = map(_ranks, ends)
         depth = np.bincount(columns).max(initial=1) * self._adversary.table.n_columns
         n_tries = int(np.clip(_CELLS_PER_CALL // depth, 1, 63))
@@ -59,13 +56,16 @@ class Probe:
             ranks[:, -1] = high[left]
             asked = left.repeat(n_tries)
             values = _floats(ranks[:, 1:-1].ravel())
-            found = self.features(columns[asked], values, features[asked])
+            found = self.features(features[asked], values)
             is_same = (found <= limits[asked]) == at_first[asked]
             n_same = is_same.reshape(-1, n_tries).cumprod(axis=1).sum(axis=1)
             low[left], high[left] = (
                 ranks[np.arange(len(left)), n_same + side] for side in (0, 1)
             )
-        return self.stored(columns, _floats(low)), self.stored(columns, _floats(high))
+        return [
+            self._query(columns, _floats(side), lambda X: Table(X).rows(), columns)
+            for side in (low, high)
+        ]
 
     def _query(
         self,
@@ -84,7 +84,7 @@ class Probe:
         values = np.where(integer[columns], values.round(), values)
         order = columns.argsort(kind="stable")
         line = np.empty_like(columns)
-        line[order] = Segments(np.unique(columns, return_counts=True)[1]).position
+        line[order] = Partition(np.unique(columns, return_counts=True)[1]).position
         keys, line = np.unique(
             line * table.n_rows + self._templates[columns], return_inverse=True
         )
