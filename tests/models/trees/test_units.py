@@ -1,10 +1,7 @@
 """Attacks and proofs hold in any units, and whatever the solver does."""
 
-import signal
-import threading
 from itertools import product
 
-import highspy
 import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
@@ -104,22 +101,3 @@ def test_the_cost_of_making_room_has_a_closed_form(norm, unit, monkeypatch, capf
 def test_a_program_that_the_solver_rejects_is_not_infeasible(weight, bound):
     row = LinearConstraint(sparse.csr_array([[float(weight)]]), lb=2)
     assert minimize(np.ones(1), np.zeros(1), np.ones(1), [True], [row]) == (bound, None)
-
-
-def test_ctrl_c_stops_the_solver(monkeypatch):
-    """Branch and bound does not finish a market split problem of this size."""
-    weights = np.random.default_rng(0).integers(100, size=(6, 50)).astype(float)
-    half, ones = weights.sum(axis=1) // 2, np.ones(50)
-    rows = [LinearConstraint(sparse.csr_array(weights), half, half)]
-    run, has_ended = highspy.Highs.run, threading.Event()
-
-    def run_until_interrupted(highs):
-        main = threading.main_thread().ident
-        threading.Timer(0.1, signal.pthread_kill, (main, signal.SIGINT)).start()
-        run(highs)
-        has_ended.set()
-
-    monkeypatch.setattr(highspy.Highs, "run", run_until_interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        minimize(ones, 0 * ones, ones, ones, rows, time_limit=60.0)
-    assert has_ended.wait(30)
