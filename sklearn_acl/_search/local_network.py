@@ -33,7 +33,7 @@ def _preprocessing_depth(modules: Sequence[nn.Module]) -> int:
 
 
 def _inside_domain(layer: Monotone, low: Tensor, high: Tensor) -> Tensor:
-    """A box around switches holds values that no edit gives, such as no level at all."""
+    """A box around switches holds values that no edit gives, such as no level."""
     edges = layer.edges()
     if max(edges) == -np.inf:
         return low

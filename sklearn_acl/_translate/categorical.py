@@ -3,6 +3,7 @@
 import warnings
 from copy import deepcopy
 from dataclasses import replace
+from difflib import get_close_matches
 from typing import TypeAlias
 
 import numpy as np
@@ -12,7 +13,6 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 
 from .._data.labels import is_missing, is_number
 from .._data.table import Table
-from .._memory import slices
 from .calling import CannotCallError
 from .circuit import Circuit, Forms, as_number, same_level
 from .columns import Columns, Origin
@@ -20,6 +20,8 @@ from .dispatch import call_quietly, refuse, translate
 from .edits import Output
 
 Encoder: TypeAlias = OneHotEncoder | OrdinalEncoder | TargetEncoder
+
+_MAX_SPELLINGS_CHECKED = 20
 
 
 @translate.register(SimpleImputer)
@@ -93,25 +95,39 @@ def _filled_cells(
 def _category_encoder(encoder: Encoder, columns: Columns) -> Columns:
     """Tabulate the encoder: a reference row's output, plus a jump for each level."""
     circuit, reference = columns.circuit, _reference_row(encoder, columns)
-    registers, positions, levels = [0], list[int](), list[object]()
-    for position, known in enumerate(encoder.categories_):
-        by_flag = _levels(encoder, columns, position, list(known))
-        registers += by_flag
-        levels += by_flag.values()
-        positions += [position] * len(by_flag)
+    by_flag = [
+        _levels(encoder, columns, position, list(known))
+        for position, known in enumerate(encoder.categories_)
+    ]
     if isinstance(encoder, OneHotEncoder):  # dense, it would be quadratic in the levels
         encoder = deepcopy(encoder).set_output(transform="default")
         encoder.sparse_output = True
-    tables = [start := _encode(encoder, reference[None])]
-    cells = np.fromiter(levels, dtype=np.object_)
-    for part in slices(len(levels), len(reference)):
-        n_rows = len(cells[part])
-        rows = np.tile(reference, (n_rows, 1))
-        rows[np.arange(n_rows), positions[part]] = cells[part]
-        tables.append(_encode(encoder, rows) - start[np.zeros(n_rows, dtype=int)])
-    forms = sparse.csr_array(sparse.vstack(tables).T) @ circuit.read(registers)
-    _warn_of_unknown_targets(encoder, columns)
-    return Columns.with_missing(circuit, forms)
+    # Each output reads one column, so row i can hold the i-th level of every column.
+    rows = np.tile(reference, (1 + max(map(len, by_flag)), 1))
+    registers = np.zeros(rows.shape, dtype=np.int64)
+    for position, levels in enumerate(by_flag):
+        rows[1 : 1 + len(levels), position] = np.fromiter(levels.values(), np.object_)
+        registers[1 : 1 + len(levels), position] = list(levels)
+    table = _encode(encoder, rows)
+    jumps = sparse.coo_array(table - table[np.zeros(len(rows), dtype=int)])
+    read = np.tile(_columns_read(encoder, table.shape[1] // 2), 2)[jumps.col]
+    shape = table.shape[1], circuit.n_registers
+    forms = Forms((jumps.data, (jumps.col, registers[jumps.row, read])), shape=shape)
+    _check_unknown_targets(encoder, columns)
+    return Columns.with_missing(circuit, forms + circuit.widen(table[[0]].T))
+
+
+def _columns_read(encoder: Encoder, n_outputs: int) -> np.ndarray:
+    """Return the position of the column that each output of an encoder reads."""
+    positions = np.arange(len(encoder.categories_))
+    if not isinstance(encoder, OneHotEncoder):
+        return positions.repeat(n_outputs // len(positions))
+    widths = np.array([len(known) for known in encoder.categories_])
+    for position, rare in enumerate(getattr(encoder, "infrequent_categories_", ())):
+        widths[position] -= 0 if rare is None else len(rare) - 1
+    if encoder.drop_idx_ is not None:
+        widths -= [index is not None for index in encoder.drop_idx_]
+    return positions.repeat(widths)
 
 
 def _origin(step: object, columns: Columns, position: int) -> Origin:
@@ -178,12 +194,10 @@ def _check_all_missing(step: object, table: Table, column: int) -> None:
         )
 
 
-def _warn_of_unknown_targets(encoder: Encoder, columns: Columns) -> None:
+def _check_unknown_targets(encoder: Encoder, columns: Columns) -> None:
     """A listed level that neither X nor the encoder has is probably a typo."""
-    table, categories = (
-        columns.circuit.adversary.table,
-        columns.circuit.adversary.categories,
-    )
+    adversary = columns.circuit.adversary
+    table, categories = adversary.table, adversary.categories
     for origin, known in zip(columns.origins, encoder.categories_, strict=True):
         if origin is None or origin.column not in categories.appended:
             continue
@@ -192,14 +206,33 @@ def _warn_of_unknown_targets(encoder: Encoder, columns: Columns) -> None:
         )
         listed = (table.level(origin.column, cell) for cell in cells[~np.isnan(cells)])
         seen = set(known.tolist()) | set(known)
-        if unknown := [level for level in listed if origin.trace(level) not in seen]:
+        listed = (level for level in listed if not is_missing(level))
+        unknown = [level for level in listed if origin.trace(level) not in seen]
+        problem = (
+            f"for column {table.describe(origin.column)}, but neither X nor "
+            f"{type(encoder).__name__} has such a level"
+        )
+        for level in unknown[:_MAX_SPELLINGS_CHECKED]:
+            if meant := _near_spellings(origin.trace(level), known):
+                raise ValueError(
+                    f"The threat's categories lists {level!r} {problem}. Spell it "
+                    f"{meant[0]!r} or, for a level never seen, unlike any other."
+                )
+        if unknown:
             warnings.warn(
-                f"The threat's categories lists {unknown[:5]} for column "
-                f"{table.describe(origin.column)}, but neither X nor "
-                f"{type(encoder).__name__} has such a level, so it is encoded as an "
-                "unknown one. If that is not meant, check its spelling.",
+                f"The threat's categories lists {unknown[:5]} {problem}, so it is "
+                "encoded as an unknown one. If that is not meant, check its spelling.",
                 stacklevel=2,
             )
+
+
+def _near_spellings(level: object, known: np.ndarray) -> list[str]:
+    """List the words that differ from one by a slip. Codes with digits are all near."""
+    if not isinstance(level, str) or any(map(str.isdigit, level)):
+        return []
+    words = [str(word) for word in known if isinstance(word, str)]
+    swapped = [word for word in words if sorted(word) == sorted(level)]
+    return swapped + get_close_matches(level, words, cutoff=0.8)
 
 
 def _reference_row(encoder: Encoder, columns: Columns) -> np.ndarray:

@@ -131,6 +131,8 @@ class Circuit:
 
     def widen(self, forms: Forms | np.ndarray) -> Forms:
         """Make room in older forms for the registers added since."""
+        if isinstance(forms, Forms) and forms.shape[1] == self.n_registers:
+            return forms
         older = Forms(forms)
         shape = (older.shape[0], self.n_registers)
         return Forms((older.data, older.indices, older.indptr), shape=shape)
@@ -179,14 +181,16 @@ class Circuit:
         # Walking backwards never needs the columns of every register, which after a
         # normalisation would be a square matrix.
         used = abs(self.widen(forms))
+        is_used = self.used(used)
         for layer, inputs, outputs, _ in reversed(self.stages):
-            if self.used(used)[outputs].any():
+            if is_used[outputs].any():
                 through, inputs = used[:, outputs], abs(self.widen(inputs))
                 if not isinstance(layer, Monotone):  # each output reads every input
                     through, inputs = pooled(through.T).T, pooled(inputs)
                 used = (used + through @ inputs).sign()
+                is_used = self.used(used)
         for _, registers, columns in self.tabulated:
-            if self.used(used)[registers].any():
+            if is_used[registers].any():
                 used += pooled(used[:, registers].T).T @ pooled(self.read(1 + columns))
         return sparse.csr_array(used @ self._owners() > 0)
 

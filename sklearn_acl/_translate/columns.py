@@ -101,7 +101,10 @@ class Columns:
             if (gap := circuit.adversary.categories.gaps.get(column)) is not None:
                 values[j][1 + gap.jump] = 1
             for position, level in enumerate(levels or ()):
-                if (number := as_number(origin.trace(level))) is None:
+                level = origin.trace(level) if origin.replacements else level
+                if isinstance(level, str) and not is_numeric[j]:
+                    continue  # of text, only the gaps count
+                if (number := as_number(level)) is None:
                     is_numeric[j] = False
                 elif np.isnan(number):
                     missing[j][circuit.level_flag(column, position)] = 1
@@ -213,7 +216,11 @@ class Columns:
 
     def raw_columns(self) -> np.ndarray:
         """Return the mask of the raw columns that any of these depends on."""
-        return self.circuit.sources(pooled(self._all_read())).toarray()[0]
+        if not all(self.origins):
+            return self.circuit.sources(pooled(self._all_read())).toarray()[0]
+        read = np.zeros(self.circuit.adversary.table.n_columns, dtype=bool)
+        read[[origin.column for origin in self.origins if origin]] = True
+        return read
 
     def sources(self) -> tuple[sparse.csr_array, np.ndarray]:
         """Say what each column depends on.

@@ -137,7 +137,7 @@ def decision_scores(estimator: BaseEstimator, X: TableLike) -> np.ndarray:
 
 
 def _is_linear(head: BaseEstimator) -> bool:
-    return hasattr(head, "coef_") and hasattr(head, "decision_function")
+    return all(hasattr(head, a) for a in ("coef_", "intercept_", "decision_function"))
 
 
 def _logits(head: BaseEstimator, columns: Columns) -> Columns:

@@ -154,6 +154,7 @@ def test_frozen_steps_and_threshold_wrappers():
             SimpleImputer(missing_values=2, strategy="constant"), "passthrough"
         ),
         OneHotEncoder(handle_unknown="ignore"),
+        OneHotEncoder(drop="first", min_frequency=16),
         OneHotEncoder(handle_unknown="infrequent_if_exist", max_categories=3),
         make_pipeline(
             SimpleImputer(strategy="most_frequent"), OneHotEncoder(drop="first")
@@ -271,6 +272,9 @@ def test_a_listed_level_that_nothing_knows_is_pointed_out():
     rows = (X.country != "uk").to_numpy()
     threat = ThreatModel(categories={"country": ["uk", "spain"]})
     with pytest.warns(UserWarning, match=r"\['spain'\] for column 'country'"):
+        adversarial_examples(model, X[rows], y[rows], epsilon=1, threat=threat)
+    threat = ThreatModel(categories={"country": ["ku"]})
+    with pytest.raises(ValueError, match=r"'ku' for column 'country'.* Spell it 'uk'"):
         adversarial_examples(model, X[rows], y[rows], epsilon=1, threat=threat)
 
 
