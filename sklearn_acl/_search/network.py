@@ -37,15 +37,6 @@ _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def _inside(name: str, x: Tensor, rounding: Tensor | float) -> Tensor:
-    """Check the inputs of a function, forgiving `rounding` past a closed edge."""
-    if (domain := maps.DOMAINS.get(name)) is None:
-        return x
-    if (x < domain.edge - rounding if domain.is_closed else x <= domain.edge).any():
-        domain.raise_outside()
-    return x.clamp_min(domain.edge) if domain.is_closed else x
-
-
 def _constant(array: numpy_layers.Weight | float) -> nn.Parameter:
     return nn.Parameter(as_tensor(array), requires_grad=False)
 
@@ -103,7 +94,7 @@ class Activation(Monotone):
         self.name, self.rounding = name, _constant(rounding)
 
     def function(self, x: Tensor) -> Tensor:
-        return _FUNCTIONS[self.name](_inside(self.name, x, self.rounding))
+        return _FUNCTIONS[self.name](maps.inside(self.name, x, self.rounding))
 
 
 class Clip(Monotone):
@@ -123,7 +114,7 @@ class Power(Monotone):
     def function(self, x: Tensor) -> Tensor:
         exponent = self.exponents.to(x)
         if self.name == "box-cox":
-            sign, logarithm = torch.ones_like(x), _inside(self.name, x, 0).log()
+            sign, logarithm = torch.ones_like(x), maps.inside(self.name, x).log()
         else:
             sign = 1 - 2 * (x < 0).to(x)
             exponent = torch.where(x < 0, 2 - exponent, exponent)

@@ -39,7 +39,8 @@ def check_network(
     slides = np.flatnonzero(adversary.budget)
     with np.errstate(invalid="ignore"):  # an infinite cell stays where it is
         moves = Table(moved).rows()[:, slides] - coordinates[:, slides]
-    delta.numpy()[:, slides] = np.nan_to_num(moves) / adversary.unit[slides]
+    slid = delta.numpy()[:, slides] != 0  # a fill or a blank is no slide
+    delta.numpy()[:, slides] = np.where(slid, moves, 0) / adversary.unit[slides]
     local = LocalNetwork.around(network, coordinates, adversary.unit)
     agrees = is_right(moved, local(delta).numpy())
     if not agrees and any(

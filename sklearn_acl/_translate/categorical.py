@@ -75,8 +75,18 @@ def _filled_cells(
 ) -> tuple[Forms, np.ndarray]:
     """Return which cells count as missing, and what their forms give until then."""
     circuit, marker = columns.circuit, step.missing_values
-    if _fills_none(step):
-        return circuit.widen(columns.missing), columns.blank
+    if is_missing(marker) and marker is not None:
+        spared = [
+            {
+                circuit.level_flag(origin.column, position): 1.0
+                for position, level in enumerate(circuit.levels(origin.column) or ())
+                if origin.trace(level) is None
+            }
+            if origin and not _fills_none(step)
+            else {}
+            for origin in columns.origins
+        ]
+        return circuit.widen(columns.missing) - circuit.forms(spared), columns.blank
     flags = [
         {
             flag: 1.0

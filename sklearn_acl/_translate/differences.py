@@ -1,5 +1,8 @@
 """The values and slopes of code that can only be called."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 
 from .._data.containers import to_dense
@@ -88,7 +91,7 @@ class Differences:
         """
         rows, cells = self._decode(x)
         here, slopes = self._evaluate(rows, cells), np.zeros_like(x)
-        trial = _Trial(self, rows, cells, here, weights)
+        trial = _Trial(self._evaluate, rows, cells, here, weights)
         if len(self._searched):
             columns = self._numeric[self._searched]
             moves = self._moves(cells[:, columns], room)
@@ -214,28 +217,22 @@ class Differences:
         self._owners = np.where(responds, self._searched.searchsorted(owners), -1)
 
 
-class _Trial:
+class _Trial(NamedTuple):
     """How much other cells would add to `weights` · outputs, for a batch of rows."""
 
-    def __init__(
-        self,
-        callee: Differences,
-        rows: np.ndarray,
-        cells: np.ndarray,
-        here: np.ndarray,
-        weights: np.ndarray,
-    ) -> None:
-        self._callee, self._rows, self._cells = callee, rows, cells
-        self._here, self._weights = here, weights
-        self._row_size = cells.shape[1] + here.shape[1]
+    evaluate: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    rows: np.ndarray
+    cells: np.ndarray
+    here: np.ndarray  # the outputs on those cells
+    weights: np.ndarray
 
     def one_by_one(self, columns: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Try each target alone. Both it and the result are (n_moves, n_rows, k)."""
-        gains, before = np.zeros(targets.shape), self._cells[:, columns]
+        gains, before = np.zeros(targets.shape), self.cells[:, columns]
         trials = np.argwhere(~np.isclose(targets, before, 0, 0, equal_nan=True))
-        for part in slices(len(trials), self._row_size):
+        for part in slices(len(trials), self.cells.shape[1] + self.here.shape[1]):
             move, row, position = trials[part].T
-            cells = self._cells[row]
+            cells = self.cells[row]
             cells[np.arange(len(row)), columns[position]] = targets[move, row, position]
             gains[move, row, position] = self._gains(row, cells).sum(axis=1)
         return gains
@@ -246,14 +243,14 @@ class _Trial:
         """Move all columns at once; output j reads only `columns[owners[j]]`."""
         flat = targets.reshape(-1, len(columns))
         gains = np.zeros((1 + len(columns), len(flat)))  # the last is for owner -1
-        for part in slices(len(flat), self._row_size):
-            row = np.arange(len(flat))[part] % len(self._rows)
-            cells = self._cells[row]
+        for part in slices(len(flat), self.cells.shape[1] + self.here.shape[1]):
+            row = np.arange(len(flat))[part] % len(self.rows)
+            cells = self.cells[row]
             cells[:, columns] = flat[part]
             np.add.at(gains[:, part], owners, self._gains(row, cells).T)
         return gains[:-1].T.reshape(targets.shape)
 
     def _gains(self, row: np.ndarray, cells: np.ndarray) -> np.ndarray:
-        there, here = self._callee._evaluate(self._rows[row], cells), self._here[row]
+        there, here = self.evaluate(self.rows[row], cells), self.here[row]
         with np.errstate(all="ignore"):
-            return np.where(np.isfinite(here), (there - here) * self._weights[row], 0)
+            return np.where(np.isfinite(here), (there - here) * self.weights[row], 0)

@@ -6,7 +6,6 @@ A class is *known* once it is registered with `unwrap` or `translate`.
 import sys
 from collections.abc import Callable
 from functools import singledispatch
-from inspect import getattr_static
 from typing import Any, NoReturn
 
 import numpy as np
@@ -92,17 +91,6 @@ def refuse(
         "Replace that step, or pass attack=QueryAttack(), which needs no gradient.",
         reason,
     )
-
-
-def overridden(step: object, known: type, *methods: str) -> list[str]:
-    """List the methods that a step, or its class, does not take from a known class."""
-    return [
-        name
-        for name in methods
-        if name in vars(step)
-        or getattr_static(type(step), name, None)
-        is not getattr_static(known, name, None)
-    ]
 
 
 def numeric_columns(width: int) -> Columns:

@@ -63,8 +63,11 @@ def classifier_logits(estimator: BaseEstimator, columns: Columns) -> Columns:
     if skorch and isinstance(head, skorch.NeuralNet):
         from .skorch_head import SkorchLogits
 
-        logits = columns.through_module(SkorchLogits(head), type(head).__name__)
-        return _from_zero(logits)
+        name = type(head).__name__
+        try:
+            return _from_zero(columns.through_module(SkorchLogits(head), name))
+        except (AttributeError, IndexError, RuntimeError, TypeError) as error:
+            refuse(head, f"its module fails on a matrix of floats ({error})")
     reasons = why_untrusted(head, *_KNOWN_HEADS)
     if not isinstance(head, _KNOWN_HEADS):
         reasons = [f"the decision rule of {type(head).__name__} is not known"]

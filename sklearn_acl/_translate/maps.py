@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, NoReturn, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 from scipy.special import expit, ndtri
@@ -65,13 +65,13 @@ _FUNCTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def _inside(name: str, x: np.ndarray, rounding: np.ndarray | float) -> np.ndarray:
-    """Check the inputs of a function, forgiving `rounding` past a closed edge."""
+def inside(name: str, x: Any, rounding: Any = 0) -> Any:
+    """Check an array or tensor of inputs, forgiving `rounding` past a closed edge."""
     if (domain := DOMAINS.get(name)) is None:
         return x
     if (x < domain.edge - rounding if domain.is_closed else x <= domain.edge).any():
         domain.raise_outside()
-    return np.maximum(x, domain.edge)
+    return x.clip(min=domain.edge)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +89,7 @@ class Activation:
     rounding: np.ndarray | float = 0.0
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        return _FUNCTIONS[self.name](_inside(self.name, x, self.rounding))
+        return _FUNCTIONS[self.name](inside(self.name, x, self.rounding))
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +110,7 @@ class Power:
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         if self.name == "box-cox":
-            return _power(np.log(_inside(self.name, x, 0)), self.exponents)
+            return _power(np.log(inside(self.name, x)), self.exponents)
         above = _power(np.log1p(np.maximum(x, 0)), self.exponents)
         return above - _power(np.log1p(np.maximum(-x, 0)), 2 - self.exponents)
 

@@ -49,7 +49,8 @@ def check_against_grid(model, X, y, norm=np.inf, looseness=0.0):
     threat = ThreatModel(norm=norm)
     survives = (on_grid(model.predict, X, norm) == y).all(axis=0)
     read = make_model(model, X, y, EPSILON, threat)
-    certified, bounds = read.certify()
+    proven = read.prove()
+    certified, bounds = proven.certified, proven.bounds
     assert not (certified & ~survives).any()
     assert certified.mean() >= survives.mean() - looseness
     accuracy = attacked("accuracy", model, X, y, threat=threat)

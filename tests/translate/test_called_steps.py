@@ -259,7 +259,11 @@ def test_an_altered_class_is_attacked_but_not_certified(model):
     assert model.score(moved, y) < model.score(X, y) - 0.05
     with pytest.raises(ValueError, match=r"Cannot certify.* overrides"):
         certify(model, X, y, epsilon=0.5)
-    with pytest.warns(UserWarning, match="may differ.* overrides"):
+    if type(model) is not Pipeline:
+        outcome = pytest.raises(ValueError, match="a predict of its own")
+    else:
+        outcome = pytest.warns(UserWarning, match="may differ.* overrides")
+    with outcome:
         to_torch(model)
 
 

@@ -70,7 +70,9 @@ def test_values_and_gradients_are_the_steps_own(step):
     module(row)[0, 1].backward()
     up, down = (row.detach().numpy() + s * np.eye(3) for s in (1e-6, -1e-6))
     rise = model.decision_function(up) - model.decision_function(down)
-    np.testing.assert_allclose(row.grad[0], rise / 2e-6, atol=1e-6)
+    is_flat = rise == 0  # where the module leads another library's PGD on
+    np.testing.assert_allclose(row.grad[0][~is_flat], rise[~is_flat] / 2e-6, atol=1e-6)
+    assert (row.grad[0].numpy() * model[-1].coef_[0] > 0)[is_flat].all()
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
