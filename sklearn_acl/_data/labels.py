@@ -8,20 +8,26 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import column_or_1d
 
+# Built once, since the checks below run on every cell of a column of objects.
+_NEVER_MISSING = str, int, np.ndarray
+_BOOLS = bool, np.bool_
+_NUMBERS = float, int, Real, Decimal, np.bool_
+_NO_NUMBERS = str, np.timedelta64  # which numpy derives from its integers
+
 
 def is_missing(value: Any) -> bool:
     """Whether a value is None, NaN, NaT or pandas' NA."""
-    if isinstance(value, np.ndarray):
+    if isinstance(value, _NEVER_MISSING):
         return False
     # NA answers a comparison with NA, which is neither true nor false.
     same = value == value
-    return value is None or not (isinstance(same, bool | np.bool_) and same)
+    return value is None or not (isinstance(same, _BOOLS) and same)
 
 
 def is_number(value: object) -> bool:
-    if isinstance(value, np.timedelta64):  # which numpy derives from its integers
+    if isinstance(value, _NO_NUMBERS):
         return False
-    return isinstance(value, Real | Decimal | np.bool_) and not is_missing(value)
+    return isinstance(value, _NUMBERS) and not is_missing(value)
 
 
 def is_marker(label: object, unlabeled: Any) -> bool:

@@ -20,6 +20,7 @@ _FEW_LEVELS = 50
 _MIN_ROWS = 10  # of a level among many, which may be one person's name
 _MIN_SHARE = 0.002  # so a column has at most 500 levels
 _MIN_SHARE_AMONG_RARE = 0.05
+_MAX_DATES_READ = 1000
 _ID_NAME = re.compile(r"(?i:(^|[\W_])id|^index|^row.?number|^)$|[a-z]I[Dd]$|^Unnamed: ")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
@@ -71,7 +72,7 @@ def sort_columns(table: Table, threat: ThreatModel) -> tuple[list[str], list[lis
 
 def read_level(value: Any, as_text: bool = False) -> Any:
     """Return a cell as NaN for any kind of gap, else as a string or a number."""
-    if is_missing(value) or (isinstance(value, str) and not value):
+    if _is_gap(value):
         return np.nan
     if type(value) is str or (is_number(value) and not as_text):
         return value
@@ -94,27 +95,32 @@ def _counts_rows(table: Table, column: int) -> bool:
 
 def _sort_levels(table: Table, column: int, wanted: list[Any]) -> tuple[str, list]:
     values = table.levels[column]
-    present = [value for value in values + wanted if not is_missing(value)]
+    present = [value for value in values if not _is_gap(value)]
+    listed = [value for value in wanted if not _is_gap(value)]
+    if not present:
+        return "empty", []
     if any(isinstance(value, complex) for value in present):
         raise ValueError(f"Complex data in column {table.describe(column)}. Drop it.")
     if not all(isinstance(value, Hashable) for value in present):  # such as lists
         return "identifier or text", []
-    as_text = not all(map(is_number, present))
+    sample = present[:: 1 + len(present) // _MAX_DATES_READ]
+    if not listed and 2 * sum(map(_is_date, sample)) > len(sample):
+        return "date", []
+    as_text = not all(map(is_number, present + listed))
     counts: Counter[Any] = Counter()
     codes = table.column(column).astype(int)
     for value, count in zip(values, np.bincount(codes).tolist(), strict=True):
         counts[read_level(value, as_text)] += count
-    n_gaps = counts.pop(np.nan, 0)
-    listed = {read_level(level, as_text) for level in wanted}
-    if not counts:
-        return "empty", []
-    if listed <= {np.nan} and 2 * sum(map(_is_date, present)) > len(present):
-        return "date", []
-    kept = sorted((_frequent(counts) | listed) - {np.nan})
+    has_gaps = counts.pop(np.nan, 0) > 0 or len(listed) < len(wanted)
+    kept = sorted(_frequent(counts) | {read_level(v, as_text) for v in listed})
     if not kept:
         return "identifier or text", []
     _warn_if_alike(table.describe(column), kept)
-    return "category", kept + [np.nan] * bool(n_gaps or np.nan in listed)
+    return "category", kept + [np.nan] * has_gaps
+
+
+def _is_gap(value: Any) -> bool:
+    return not value if isinstance(value, str) else is_missing(value)
 
 
 def _is_date(value: Any) -> bool:

@@ -9,8 +9,16 @@ import polars as pl
 import pytest
 from scipy import sparse
 from sklearn.impute import SimpleImputer
+from sklearn.model_selection import GridSearchCV
 
-from sklearn_acl import ThreatModel, adversarial_examples, certify
+from sklearn_acl import (
+    ThreatModel,
+    adversarial_examples,
+    certify,
+    make_adversarial_scorer,
+    make_gap_scorer,
+    to_onnx,
+)
 from sklearn_acl._estimators import DefaultPreprocessor
 
 from ..helpers import blobs, encoder, orders, orders_preprocessor, pipeline
@@ -259,3 +267,36 @@ def test_gaps_are_filled_and_left_as_brute_force_finds(form):
     np.testing.assert_array_equal(
         certify(fitted, rows, y, **attacker).certified, survives
     )
+
+
+@pytest.mark.parametrize("form", ["nullable", "objects", "empty strings", "polars"])
+def test_onnx_reads_raw_columns_as_the_pipeline_does(form):
+    from onnxruntime import InferenceSession
+
+    session = InferenceSession(to_onnx(model(), FORMS[form](RAW)).SerializeToString())
+    rows = FEW.assign(
+        country=["new", None, "", "de"] * 10, amount=FEW["amount"].where(FEW["is_new"])
+    )
+    types = {"double": "f8", "float": "f4", "int64": "i8", "bool": "?", "string": "O"}
+    feeds = {
+        i.name: rows[[i.name]].to_numpy(types[i.type[len("tensor(") : -1]])
+        for i in session.get_inputs()
+    }
+    labels, probabilities = session.run(None, feeds)
+    np.testing.assert_allclose(probabilities, model().predict_proba(rows), atol=1e-9)
+    np.testing.assert_array_equal(labels, model().predict(rows))
+
+
+def test_a_search_runs_on_a_raw_frame_and_saves_no_row():
+    threat = ThreatModel(scale="std")
+    scoring = {
+        "auc": make_adversarial_scorer(epsilon=0.1, threat=threat),
+        "gap": make_gap_scorer(epsilon=0.1, threat=threat),
+    }
+    grid = {"adversarialcontrastiveencoder__epsilon": [0.1, 0.2]}
+    options = {"scoring": scoring, "refit": "auc", "cv": 2, "error_score": "raise"}
+    search = GridSearchCV(pipeline(backbone="linear", threat=threat), grid, **options)
+    saved = pickle.dumps(search.fit(RAW, y))
+    assert search.best_score_ > 0.7
+    assert b"secret" not in saved
+    assert not any(cell.tobytes() in saved for cell in RAW["amount"].to_numpy())
