@@ -131,7 +131,7 @@ class Circuit:
 
     def widen(self, forms: Forms | np.ndarray) -> Forms:
         """Make room in older forms for the registers added since."""
-        if isinstance(forms, Forms) and forms.shape[1] == self.n_registers:
+        if isinstance(forms, sparse.csr_array) and forms.shape[1] == self.n_registers:
             return forms
         older = Forms(forms)
         shape = (older.shape[0], self.n_registers)
@@ -206,7 +206,8 @@ class Circuit:
         for layer, inputs, outputs, _ in self.stages:
             found = trend_of(inputs)
             trend[outputs] = found if isinstance(layer, Monotone) else found.any()
-        return ~trend_of(forms).all(axis=1)
+        rises, falls = trend_of(forms).T
+        return ~(rises & falls)
 
     def _owners(self) -> sparse.csr_array:
         """Return the mask, (n_registers, n_raw_columns), of cells and their flags."""

@@ -48,7 +48,7 @@ def _traced_sources(step: Any, columns: Columns, path: Path) -> np.ndarray:
 def _listed_sources(step: Any, columns: Columns, path: Path) -> np.ndarray:
     """Return the same, by trying every combination of the levels that a step reads."""
     circuit, read = columns.circuit, np.flatnonzero(columns.raw_columns())
-    shape = [len(_cells(circuit, column)) for column in read]
+    shape = [len(_cells(circuit, column)) for column in read.tolist()]
     if prod(shape) > _MAX_COMBINATIONS:
         raise ValueError("There are too many.")
     X = _rows(circuit, read, np.indices(shape).reshape(len(shape), -1))

@@ -64,7 +64,7 @@ class Differences:
         for column, gap in adversary.categories.gaps.items():
             if column in columns:
                 self._gaps[column] = 1 + len(self.coordinates) + np.arange(3)
-                block = gap.present, gap.missing, gap.jump
+                block = np.array([gap.present, gap.missing, gap.jump])
                 self.coordinates = np.append(self.coordinates, block)
         self._is_whole = adversary.integer | adversary.categories.in_one_hot
         self._find_dependencies(edits)

@@ -20,6 +20,7 @@ from sklearn.naive_bayes import BernoulliNB, ComplementNB, MultinomialNB
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC, LinearSVC, NuSVC
 
+from .._data.containers import to_dense
 from .._typing import TableLike
 from .columns import Columns
 from .dispatch import agree, call_quietly, probe, refuse, steps_of
@@ -166,7 +167,7 @@ def _from_zero(logits: Columns) -> Columns:
 
 def naive_bayes_weights(head: BaseEstimator) -> tuple[np.ndarray, np.ndarray]:
     """Return the weight and bias that give the joint log-likelihood of each class."""
-    weight, bias = np.float64(head.feature_log_prob_), np.float64(head.class_log_prior_)
+    weight, bias = to_dense(head.feature_log_prob_), to_dense(head.class_log_prior_)
     if isinstance(head, ComplementNB):
         bias = np.zeros_like(bias)
     elif isinstance(head, BernoulliNB):

@@ -28,16 +28,12 @@ class SkorchLogits(nn.Module):
             output = output[0] if isinstance(output, tuple) else output
             output = output if self.nonlinearity is None else self.nonlinearity(output)
         scores = output.reshape(len(x), -1)
-        if not self.gives_logits:
-            if output is squashing.output:
-                scores = squashing.logits.reshape(len(x), -1)
-            else:
-                scores = (
-                    torch.cat([1 - scores, scores], 1)
-                    if scores.shape[1] == 1
-                    else scores
-                )
-                scores = scores.clamp_min(torch.finfo(scores.dtype).tiny).log()
+        if not self.gives_logits and output is squashing.output:
+            scores = squashing.logits.reshape(len(x), -1)
+        elif not self.gives_logits:
+            if scores.shape[1] == 1:
+                scores = torch.cat([1 - scores, scores], dim=1)
+            scores = scores.clamp_min(torch.finfo(scores.dtype).tiny).log()
         return scores.diff() if scores.shape[1] == 2 else scores
 
 

@@ -66,7 +66,7 @@ def _inputs(branch: Branch, columns: Columns) -> Columns:
     return replace(inputs, path=path and (lambda X: take_columns(path(X), key)))
 
 
-def take_columns(X: TableLike, key: int | list[int]) -> TableLike:
+def take_columns(X: TableLike, key: Any) -> TableLike:
     if is_pandas(X):
         return X.iloc[:, key]
     return (

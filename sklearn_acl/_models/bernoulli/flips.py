@@ -72,8 +72,8 @@ class Flips:
         gains = (moves * directions[self._rows]).sum(axis=1)
         chosen, is_proven = [], np.ones(len(directions), dtype=bool)
         for row, items in enumerate(self._by_row):
-            fields = gains, self._costs, self._owners, self._is_switch
-            best, is_proven[row] = best_items(*(f[items] for f in fields), limit)
+            kinds = self._costs[items], self._owners[items], self._is_switch[items]
+            best, is_proven[row] = best_items(gains[items], *kinds, limit)
             chosen.append(items[best])
         at = np.concatenate(chosen)
         shape = len(directions), len(gains)

@@ -63,7 +63,7 @@ class BernoulliModel(Model):
             return super().search(attack, chunk, goal, progress)
         flips, clean = self._flips(chunk)
         best, logits = np.zeros_like(chunk.coordinates), torch.tensor(clean)
-        aims = [aim for aim, _ in goal.targeted(logits)]
+        aims: list[Goal] = [aim for aim, _ in goal.targeted(logits)]
         aims += [goal] * (1 if goal.is_linear(len(self._bias)) else _N_ASCENTS)
         for aim in aims:
             (slopes,) = torch.autograd.grad(aim(logits.requires_grad_()).sum(), logits)
