@@ -161,10 +161,10 @@ def test_a_subclass_that_only_fits_differently_is_certified():
 
 def test_a_threshold_on_unknown_probabilities_is_refused():
     class Platt(LinearSVC):
-        pass
+        def predict_proba(self, X):
+            return np.eye(2)[self.predict(X)]
 
     X, y = blobs(60, 2)
-    Platt.predict_proba = lambda self, X: np.eye(2)[self.predict(X)]
     model = FixedThresholdClassifier(Platt(), threshold=0.7).fit(X, y)
     with pytest.raises(UnsupportedError, match="Platt: its probabilities"):
         certify(model, X, y, epsilon=EPSILON)

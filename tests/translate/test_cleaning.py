@@ -17,7 +17,7 @@ from sklearn_acl import ThreatModel, UnsupportedError, adversarial_examples, cer
 
 LEVELS = {"proto": ["TCP", "udp"], "port": ["LOW"]}
 STRINGS = list(LEVELS)
-THREAT = ThreatModel(categories=LEVELS, max_category_changes=2)
+THREAT = ThreatModel(categories=LEVELS)
 
 
 def packets(n_rows=80):
