@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
-from sklearn_acl import robustness_report
+from sklearn_acl import ThreatModel, robustness_report
 from sklearn_acl._estimators.training_set import read_table
 
 from ..helpers import small_encoder
@@ -77,14 +77,18 @@ def test_numeric_rows_are_read_in_place(name):
     ],
     ids=["array", "sparse", "nullable", "polars"],
 )
-def test_flags_are_zeros_and_ones(convert):
-    found = outcome(convert(FLAGS.astype(bool)), y, epsilon=0.125)
-    assert_same(found, plain_flags(), atol=1e-5)
+def test_listed_flags_switch_as_zeros_and_ones_do(convert):
+    assert_same(on_flags(convert(FLAGS.astype(bool))), plain_flags(), atol=1e-5)
+
+
+def on_flags(rows):
+    threat = ThreatModel(categories={-1: [0, 1]}, others="immutable")
+    return outcome(rows, y, pipeline(threat=threat), threat=threat)
 
 
 @cache
 def plain_flags():
-    return outcome(FLAGS, y, epsilon=0.125)
+    return on_flags(FLAGS)
 
 
 @settings(max_examples=6)
