@@ -1,8 +1,11 @@
 """Small tree models of every library."""
 
+import lightgbm
+import xgboost
 from catboost import CatBoostClassifier
 from imblearn import ensemble as imbalanced
 from lightgbm import LGBMClassifier
+from scipy.special import expit
 from sklearn.ensemble import (
     AdaBoostClassifier,
     BaggingClassifier,
@@ -72,3 +75,24 @@ MORE_LIBRARIES = list(_SETTINGS)[len(LIBRARIES) : -1]
 def make_trees(library, **settings):
     kind, defaults = _SETTINGS[library]
     return kind(random_state=0, **defaults | settings)
+
+
+def logistic_loss(margins, rows):
+    """The gradient and the Hessian, as a custom objective gives them."""
+    second = expit(margins)
+    return second - rows.get_label(), second * (1 - second)
+
+
+def reloaded_booster(library, objective, X, y, folder):
+    """Train a native booster, and load it from its file."""
+    path, n_classes = folder / "model.json", len(set(y))
+    settings = {"objective": objective, "nthread": 1, "learning_rate": 0.4}
+    settings |= {"num_class": n_classes} if n_classes > 2 else {}
+    if library is lightgbm:
+        settings |= {"verbose": -1, "num_leaves": 6, "min_data": 5}
+        lightgbm.train(settings, lightgbm.Dataset(X, y), 6).save_model(path)
+    else:
+        custom = settings.pop("objective") if callable(objective) else None
+        rows = xgboost.DMatrix(X, y, enable_categorical=True)
+        xgboost.train(settings | {"max_depth": 3}, rows, 6, obj=custom).save_model(path)
+    return library.Booster(model_file=path)

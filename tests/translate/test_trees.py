@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 import xgboost
 from scipy import sparse
-from scipy.special import expit
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
@@ -15,7 +14,13 @@ from xgboost import XGBRFClassifier
 from sklearn_acl._exceptions import UnsupportedError
 from sklearn_acl._models.trees.reading import as_classifier, read_ensemble, thresholds
 from sklearn_acl._models.trees.reading.libraries import without_own_coding
-from tests.tree_libraries import LIBRARIES, MORE_LIBRARIES, make_trees
+from tests.tree_libraries import (
+    LIBRARIES,
+    MORE_LIBRARIES,
+    logistic_loss,
+    make_trees,
+    reloaded_booster,
+)
 
 
 def make_rows(n_classes, missing=True):
@@ -108,6 +113,17 @@ def test_categories_are_matched_by_name(library):
     assert_same_probabilities(head, X)
 
 
+def test_xgboost_skips_an_unused_level_that_it_was_not_fitted_with():
+    X = pd.DataFrame({"a": pd.Categorical(list("acd") * 20)})
+    head = make_trees("xgboost", enable_categorical=True).fit(X, X.a == "c")
+    wider = X.astype(pd.CategoricalDtype(list("abcd")))
+    ensemble = read_ensemble(head, wider)
+    ours = ensemble.probabilities(ensemble.sums(ensemble.encode(wider)))
+    np.testing.assert_allclose(ours, head.predict_proba(X), atol=1e-6)
+    with pytest.raises(UnsupportedError, match="not fitted with the level 'b'"):
+        ensemble.encode(wider.replace("c", "b"))
+
+
 def test_scikit_learn_still_keeps_its_coding_of_categories_where_it_is_read():
     """No public attribute has it. If this fails, mend `without_own_coding`."""
     X = pd.DataFrame({"a": np.arange(40.0), "b": pd.Categorical(["y", "x"] * 20)})
@@ -135,27 +151,6 @@ def test_lightgbm_rounds_large_integers_only_in_an_array_of_them(container):
     y = np.arange(40) % 2
     head = make_trees("lightgbm").fit(1_700_000_000 + 1536 * y[:, None], y)
     assert_same_probabilities(head, container(1_700_000_600 + np.arange(400)[:, None]))
-
-
-def logistic_loss(margins, rows):
-    """The gradient and the Hessian, as a custom objective gives them."""
-    second = expit(margins)
-    return second - rows.get_label(), second * (1 - second)
-
-
-def reloaded_booster(library, objective, X, y, folder):
-    """Train a native booster, and load it from its file."""
-    path, n_classes = folder / "model.json", len(set(y))
-    settings = {"objective": objective, "nthread": 1, "learning_rate": 0.4}
-    settings |= {"num_class": n_classes} if n_classes > 2 else {}
-    if library is lightgbm:
-        settings |= {"verbose": -1, "num_leaves": 6, "min_data": 5}
-        lightgbm.train(settings, lightgbm.Dataset(X, y), 6).save_model(path)
-    else:
-        custom = settings.pop("objective") if callable(objective) else None
-        rows = xgboost.DMatrix(X, y, enable_categorical=True)
-        xgboost.train(settings | {"max_depth": 3}, rows, 6, obj=custom).save_model(path)
-    return library.Booster(model_file=path)
 
 
 @pytest.mark.parametrize(

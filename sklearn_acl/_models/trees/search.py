@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logsumexp, softmax, xlogy
+from scipy.special import expit, logit, logsumexp, softmax, xlogy
 
 from ..._attacks import TreeAttack
 from ..._data.containers import take_rows
@@ -128,28 +128,29 @@ class Search:
     def _members_keep_class(self, members: Ensemble) -> np.ndarray:
         """Bound a mean of sigmoids by a line above each, over its member's range."""
         rows, rule = np.flatnonzero(~self._worst.is_wrong), self._model.rule
-        is_second = self._labels[rows] == 1
-        signs = members.scale * np.where(is_second, -1, 1)[:, None]
-        eye, quick = np.eye(len(members.base)), replace(self._attack, max_nodes=0)
-        high, low = (
-            way
-            * np.transpose(
-                [self._solve(members, rows, way * signs * e, quick)[2] for e in eye]
-            ).clip(max=100)
-            for way in (1, -1)
-        )
+        is_second = self._labels[rows, None] == 1
+        signs, eye = members.scale * (1 - 2 * is_second), np.eye(len(members.base))
+        cutoff = rule.cutoff() if rule.has_threshold else 0.5
+        needed = len(eye) * (np.where(is_second, 1 - cutoff, cutoff) - TOLERANCE)
+
+        def most(weights: np.ndarray) -> np.ndarray:
+            attack = replace(self._attack, max_nodes=0)
+            return self._solve(members, rows, weights, attack)[2].clip(max=1e3)
+
+        high = np.transpose([most(signs * one) for one in eye])
+        low = np.transpose([-most(-signs * one) for one in eye])
+        # To change the class, each must give what the others at their most do not.
+        lacking = needed - expit(high).sum(axis=1, keepdims=True)
+        low = logit((expit(high) + lacking).clip(0, 1)).clip(low, high)
         slopes = (expit(high) - expit(low)) / (high - low).clip(min=1e-9)
         tangent = 2 * np.arctanh(np.sqrt((1 - 4 * slopes).clip(0, 1 - 1e-15)))
         points = np.array([low, high, tangent.clip(low, high)])
-        shifts = (expit(points) - slopes * points).max(axis=0)
+        shifts = (expit(points) - slopes * points).max(axis=0).sum(axis=1)
         delta, _, bound, _ = self._solve(members, rows, signs * slopes, self._attack)
         if len(rows):
             self._worst.offer(rows, delta)
-        rival = np.minimum(bound + shifts.sum(axis=1), expit(high).sum(axis=1))
-        rival = rival / len(eye) + TOLERANCE
-        second = np.where(is_second, 1 - rival, rival)
-        predicted = rule.predicts_second(second) if rule.has_threshold else second > 0.5
-        return np.isin(np.arange(len(self._labels)), rows[predicted == is_second])
+        is_safe = (lacking[:, 0] > 0) | (bound + shifts < needed[:, 0])
+        return np.isin(np.arange(len(self._labels)), rows[is_safe])
 
     def _score(self, goal: ClassScore) -> np.ndarray:
         signs = np.where(self._labels == goal.index, -1, 1)

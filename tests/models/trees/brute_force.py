@@ -7,6 +7,7 @@ import pandas as pd
 
 from sklearn_acl import TreeAttack
 from sklearn_acl._evaluation.setup import make_model
+from sklearn_acl._models.trees.reading import as_classifier
 
 NUMBERS = ["a", "b", "c"]
 COLOURS = ["red", "green", "blue", "grey"]
@@ -47,11 +48,12 @@ def list_edits(X, epsilon, norm, colour_cost=None, radii=None, step=1):
 def assert_equals_brute_force(estimator, X, y, edits, epsilon, threat, convert=None):
     """Compare the attack, its scores and the certificate with the worst of `edits`."""
     rows, convert = edits.index.to_numpy(), convert or (lambda frame: frame)
-    X, edits = convert(X), convert(edits)
+    X, edits, given = convert(X), convert(edits), estimator
+    estimator = as_classifier(estimator)
     is_safe = pd.Series(estimator.predict(edits) == y[rows]).groupby(rows).all()
     assert 0 < is_safe.sum() < (estimator.predict(X) == y).sum()
 
-    model = make_model(estimator, X, y, epsilon, threat)
+    model = make_model(given, X, y, epsilon, threat)
     moved = model.adversarial_rows(None)
     np.testing.assert_array_equal(estimator.predict(moved) == y, is_safe)
     proof = model.prove()

@@ -1,10 +1,13 @@
 """The attack and the certificate equal brute force, row by row."""
 
 from dataclasses import replace
+from itertools import cycle, product
 
+import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
+import xgboost
 from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.feature_selection import SelectKBest
@@ -21,10 +24,22 @@ from sklearn.preprocessing import (
     TargetEncoder,
 )
 
-from sklearn_acl import ThreatModel, TreeAttack, adversarial_examples
+from sklearn_acl import (
+    ThreatModel,
+    TreeAttack,
+    UnsupportedError,
+    adversarial_examples,
+    certify,
+)
 from sklearn_acl._models.trees import search
 from sklearn_acl._models.trees.solver import stages
-from tests.tree_libraries import LIBRARIES, make_trees
+from tests.tree_libraries import (
+    LIBRARIES,
+    MORE_LIBRARIES,
+    logistic_loss,
+    make_trees,
+    reloaded_booster,
+)
 
 from .brute_force import (
     COLOURS,
@@ -61,7 +76,9 @@ def encoded(library, numbers="passthrough", colours=None, **settings):
     if library in ("histogram", "xgboost", "lightgbm") and colours is None:
         native = {"enable_categorical": True} if library == "xgboost" else {}
         return make_trees(library, **native, **settings)
-    if library == "boosting":
+    if library == "catboost":
+        return make_trees(library, cat_features=["colour"], one_hot_max_size=9)
+    if library in ("boosting", "adaboost", "rusboost", "easy ensemble"):
         numbers = SimpleImputer(add_indicator=True)
     front = make_column_transformer(
         (numbers, NUMBERS), (colours or OneHotEncoder(), ["colour"])
@@ -94,6 +111,130 @@ def test_three_classes(library, norm):
     threat = whole_steps(norm, category_cost={"colour": 1}, immutable=["c"])
     edits = edits[edits.c.fillna(0) == X.c.fillna(0).iloc[edits.index]]
     assert_equals_brute_force(estimator, X, y, edits, 1.5, threat)
+
+
+@pytest.mark.parametrize(
+    ("library", "norm", "n_classes"),
+    [
+        *zip([*MORE_LIBRARIES, "easy ensemble"], cycle(EPSILON), cycle([2])),
+        ("catboost", 1, 3),
+        ("adaboost", 2, 3),
+    ],
+)
+def test_other_ensembles(library, norm, n_classes):
+    estimator, X, y = fitted(encoded(library), n_classes, missing=False)
+    edits = list_edits(X, EPSILON[norm], norm, colour_cost=1)
+    threat = whole_steps(norm, category_cost={"colour": 1})
+    assert_equals_brute_force(estimator, X, y, edits, EPSILON[norm], threat)
+
+
+@pytest.mark.parametrize("threshold", [0.5, 0.4])
+def test_a_mean_of_boosted_models(threshold, request):
+    if threshold == 0.5:  # at the other, its bound leaves a row to the listing
+        request.getfixturevalue("no_listing")
+    bagging = make_trees("bagging", estimator=make_trees("histogram"), n_estimators=3)
+    X, y = make_table()
+    estimator = FixedThresholdClassifier(bagging, threshold=threshold).fit(
+        X[NUMBERS], y
+    )
+    X, y = X[NUMBERS][:N_TESTED], y[:N_TESTED]
+    threat = ThreatModel(norm=1, integer=NUMBERS)
+    assert_equals_brute_force(estimator, X, y, list_edits(X, 2, 1), 2, threat)
+
+
+@pytest.mark.parametrize("library", [xgboost, lightgbm])
+def test_a_native_booster_with_a_custom_objective(library, tmp_path, no_listing):
+    X, y = make_table()
+    booster = reloaded_booster(library, logistic_loss, X, y, tmp_path)
+    X, y = X[:N_TESTED], y[:N_TESTED]
+    edits = list_edits(X, 2, 1, colour_cost=0)
+    assert_equals_brute_force(booster, X, y, edits, 2, whole_steps(1))
+
+
+@pytest.mark.parametrize(
+    ("estimator", "empty", "norm", "limit"),
+    [
+        (make_trees("histogram"), np.nan, np.inf, 1),
+        (make_trees("lightgbm"), np.nan, 1, None),
+        (make_trees("forest"), np.nan, 2, None),
+        (make_trees("catboost"), np.nan, 1, 1),
+        (make_trees("xgboost", missing=-999), -999, 2, None),
+        (
+            make_pipeline(SimpleImputer(add_indicator=True), make_trees("tree")),
+            np.nan,
+            1,
+            2,
+        ),
+    ],
+)
+def test_fills_and_blanks(estimator, empty, norm, limit, no_listing):
+    X, y = make_table()
+    X = X[NUMBERS].mask(
+        np.outer(y, [1, 0.5, 1]) > np.random.default_rng(0).random((160, 3)) * 3
+    )
+    estimator.fit(X.fillna(empty), y)
+    X, y, fills, edits = X[:N_TESTED], y[:N_TESTED], {"a": (-2, 1), "b": (3, 4)}, {}
+    for row, cells in X.iterrows():
+        options = []  # each cell's values, with their sizes and switches
+        for name, cell in cells.items():
+            low, high = fills.get(name, (1, 0))
+            if np.isnan(cell):
+                own = [(empty, 0, 0), *((v, 1, 1) for v in range(low, high + 1))]
+            else:
+                own = [
+                    (cell + move, move, 0)
+                    for move in range(-2, 3)
+                    if name != "c" or not move
+                ]
+                own += [(empty, 1, 1)] * (name != "b")
+            options.append(own)
+        values, sizes, switches = np.transpose(list(product(*options)), (2, 0, 1))
+        fits = np.linalg.norm(sizes, norm, axis=1) <= 2
+        edits[row] = pd.DataFrame(
+            values[fits & (switches.sum(axis=1) <= (limit or 3))], columns=NUMBERS
+        )
+    threat = ThreatModel(
+        norm=norm,
+        integer=NUMBERS,
+        scale={"a": 1, "b": 1, "c": 0},
+        fill=fills,
+        blank=["a", "c"],
+        category_cost=1,
+        max_category_changes=limit,
+    )
+    edits = pd.concat(edits).droplevel(1)
+    assert_equals_brute_force(estimator, X.fillna(empty), y, edits, 2, threat)
+
+
+@pytest.mark.parametrize("integer", [[0], []])
+def test_xgboost_tells_a_stored_zero_from_an_absent_cell(integer, no_listing):
+    def rows(*values):
+        is_stored = ~np.isnan(values)
+        at = is_stored.nonzero()[0], np.zeros(is_stored.sum(), int)
+        return sparse.csr_matrix((np.array(values)[is_stored], at), (len(values), 1))
+
+    # Only an absent cell is of class 1, and a cell that moves to 0 becomes absent.
+    trees = make_trees("xgboost").fit(rows(*[np.nan, -1, 0, 1] * 20), [1, 0, 0, 0] * 20)
+    X, y = rows(0, np.nan, 1, -1), [0, 1, 0, 0]
+    attacker = {"epsilon": 1, "threat": ThreatModel(integer=integer)}
+    is_safe = [True, False, False, False]
+    assert (
+        list(trees.predict(adversarial_examples(trees, X, y, **attacker)) == y)
+        == is_safe
+    )
+    assert list(certify(trees, X, y, **attacker).certified) == is_safe
+
+
+def test_lightgbm_rounds_an_array_of_timestamps():
+    y = np.arange(40) % 2
+    trees = make_trees("lightgbm").fit(1_700_000_000 + 1536 * y[:, None], y)
+    X = 1_700_000_000 + np.arange(600, 1000, 20)[:, None]
+    y = trees.predict(X)
+    is_safe = (trees.predict(X - 50) == y) & (trees.predict(X + 50) == y)
+    found = certify(trees, X, y, epsilon=50, threat=ThreatModel(integer=[0]))
+    np.testing.assert_array_equal(found.certified, is_safe)
+    with pytest.raises(UnsupportedError, match="convert X to float64"):
+        certify(trees, X, y, epsilon=50)
 
 
 @pytest.mark.parametrize("norm", EPSILON)

@@ -1,11 +1,14 @@
 """Effort, refusals, and trees in the rest of the package."""
 
 import sys
+from itertools import count
+from unittest.mock import Mock
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_classification
@@ -14,7 +17,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from sklearn_acl import (
     GradientAttack,
@@ -23,6 +26,7 @@ from sklearn_acl import (
     ThreatModel,
     TreeAttack,
     UnsupportedError,
+    _progress,
     adversarial_examples,
     certify,
     evasion_cost,
@@ -33,7 +37,7 @@ from sklearn_acl._evaluation.setup import make_model
 from sklearn_acl._models.trees import search
 from tests.tree_libraries import make_trees
 
-from .brute_force import NUMBERS, list_edits, make_table
+from .brute_force import COLOURS, NUMBERS, list_edits, make_table
 
 X, y = make_classification(120, 6, n_informative=4, random_state=0)
 NO_EFFORT = TreeAttack(n_steps=0, max_nodes=0)
@@ -186,6 +190,60 @@ def test_codes_that_slide_are_not_certified():
     model = make_trees("histogram", categorical_features=["a"]).fit(table, labels)
     with pytest.raises(UnsupportedError, match="column 'a' as categories"):
         certify(model, table, labels, epsilon=1)
+
+
+def test_flags_do_not_cross_lightgbms_split_at_zero():
+    flags = pd.DataFrame({"flag": y == 1, "number": X[:, 0]})
+    trees = make_trees("lightgbm").fit(flags, y)
+    assert certify(trees, flags, y, epsilon=0.5).accuracy == 1
+
+
+def test_catboost_with_statistics_of_categories_is_queried():
+    table, labels = make_table(missing=False)
+    trees = make_trees("catboost", cat_features=["colour"]).fit(table, labels)
+    threat = ThreatModel(categories={"colour": COLOURS}, immutable=NUMBERS)
+    with pytest.raises(UnsupportedError, match="statistics of categories"):
+        certify(trees, table, labels, epsilon=1, threat=threat)
+    with pytest.warns(UserWarning, match="rows open"):
+        moved = adversarial_examples(trees, table, labels, epsilon=1, threat=threat)
+    each = [trees.predict(table.assign(colour=c)) == labels for c in COLOURS]
+    np.testing.assert_array_equal(trees.predict(moved) == labels, np.all(each, axis=0))
+
+
+def test_catboost_keeps_its_own_threshold():
+    trees = make_trees("catboost").fit(X, y)
+    trees.set_probability_threshold(0.7)
+    moved = adversarial_examples(trees, X, y, epsilon=0.2)
+    certified = certify(trees, X, y, epsilon=0.2).certified
+    np.testing.assert_array_equal(certified, trees.predict(moved) == y)
+
+
+def test_lightgbm_with_a_custom_objective_predicts_margins():
+    def loss(labels, margins):
+        return expit(margins) - labels, expit(margins) * expit(-margins)
+
+    model = make_pipeline(StandardScaler(), make_trees("lightgbm", objective=loss)).fit(
+        X, y
+    )
+    margins = model.predict(
+        adversarial_examples(model, X, y, epsilon=0.2), raw_score=True
+    )
+    certified = certify(model, X, y, epsilon=0.2).certified
+    np.testing.assert_array_equal(certified, (margins > 0) == y)
+
+
+@pytest.mark.parametrize("n_checks", [2, 5, 60])
+def test_bounds_hold_whenever_time_runs_out(boosted, n_checks, monkeypatch):
+    model = make_model(boosted, X, y, 0.6, ThreatModel(norm=2))
+    exact, clock = model.attack(None), count()
+    monkeypatch.setattr(_progress, "time", Mock(monotonic=lambda: next(clock)))
+    with _progress.deadline(n_checks):
+        found = model.attack(None)
+    signs = 2 * y[:, None] - 1
+    assert (signs * found.bounds <= signs * exact.scores).all()
+    assert (signs * found.bounds < signs * exact.bounds).any()
+    assert (found.certified <= exact.certified).all()
+    assert found.timed_out.all()
 
 
 def test_without_the_extra(boosted, monkeypatch):

@@ -111,11 +111,14 @@ def read_xgboost(head: Any, X: TableLike) -> Ensemble:
 
     def levels(X: TableLike, column: int) -> list[Any]:
         known = _xgboost_categories(names[column]) if names else []
-        if not hasattr(X, "iloc"):
-            return known
-        # Before 3.1, and where it garbles accented names, the codes are the frame's.
-        own = X.iloc[:, column].cat.categories.tolist()
-        return known if set(own) <= set(known) else own
+        if hasattr(X, "iloc"):
+            # Before 3.1, and where it garbles accented names, the codes are the frame's.
+            own = X.iloc[:, column].cat.categories.tolist()
+            if not (names and (str(known).isascii() or set(own) <= set(known))):
+                return own
+            if new := set(X.iloc[:, column].dropna().unique()) - set(known):
+                refuse(head, f"it was not fitted with the level {new.pop()!r}")
+        return known
 
     missing = np.float32(getattr(head, "missing", None))  # None becomes NaN
     markers = [] if np.isnan(missing) else [float(missing)]
