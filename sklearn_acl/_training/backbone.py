@@ -50,17 +50,18 @@ class Backbone(nn.Module):
         super().__init__()
         gain = _MUON_GAIN if recipe.solver == "muon" else 1
 
-        def draw(*shape: int, fan_in: int) -> nn.Parameter:
-            limit = gain * fan_in**-0.5
-            values = torch.empty((len(generators), *shape), dtype=torch.float32)
+        def draw(n_outputs: int, n_inputs: int, fan_in: int) -> nn.Parameter:
+            limit, shape = gain * fan_in**-0.5, (len(generators), n_outputs, n_inputs)
+            values = torch.empty(shape, dtype=torch.float32)
             for own, generator in zip(values, generators, strict=True):
                 own.uniform_(-limit, limit, generator=generator)
-            return nn.Parameter(values.to(recipe.device))
+            # Inputs first, so that the forward pass transposes nothing.
+            return nn.Parameter(values.mT.contiguous().to(recipe.device))
 
         shapes = list(pairwise(widths))
         self.weights = nn.ParameterList(draw(m, n, fan_in=n) for n, m in shapes)
         self.biases = nn.ParameterList(
-            draw(m, fan_in=n) for n, m in shapes if recipe.fit_intercept
+            draw(m, 1, fan_in=n) for n, m in shapes if recipe.fit_intercept
         )
         self.front, self.normalize = front, recipe.is_cosine
         # Indexing a ParameterList costs as much as a small matrix product.
@@ -68,12 +69,11 @@ class Backbone(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Map (n_models, n_rows, n_features) to (n_models, n_rows, width)."""
-        # With the rows last, a sum over a few units or classes is vectorised.
-        x = (x if self.front is None else self.front(x)).mT
+        x = x if self.front is None else self.front(x)
         for depth, (weight, bias) in enumerate(self._layers):
             x = x.relu_() if depth else x
-            x = weight.bmm(x) if bias is None else bias[..., None].baddbmm(weight, x)
-        return (nn.functional.normalize(x, eps=MIN_NORM) if self.normalize else x).mT
+            x = x.bmm(weight) if bias is None else bias.baddbmm(x, weight)
+        return nn.functional.normalize(x, dim=2, eps=MIN_NORM) if self.normalize else x
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -87,7 +87,8 @@ class Backbone(nn.Module):
     def groups(self) -> list[dict[str, Any]]:
         """List the parameters to train, with their options for `Muon`."""
         groups = [] if self.front is None else self.front.groups()
-        groups.append({"params": [*self.weights, *self.biases]})
+        groups.append({"params": list(self.weights), "kind": "matrices"})
+        groups.append({"params": list(self.biases), "kind": "vectors"})
         return [group for group in groups if group["params"]]
 
     def first_layer_norms(self) -> Tensor:
@@ -101,6 +102,6 @@ class Backbone(nn.Module):
             return tensor[model].detach().cpu().double().numpy()
 
         return [
-            (export(w), np.zeros(w.shape[1]) if bias is None else export(bias))
-            for w, bias in self._layers
+            (export(w).T.copy(), np.zeros(w.shape[2]) if b is None else export(b)[0])
+            for w, b in self._layers
         ]

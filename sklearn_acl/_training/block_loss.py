@@ -48,6 +48,7 @@ class BlockLoss:
         self.means, n_classes = means, means.shape[1]
         self.smoothing = _SMOOTHING_OF_TWO if n_classes == 2 else _SMOOTHING_OF_MANY
         self._classes = torch.arange(n_classes, device=means.device)[:, None]
+        self._uniform = means.new_full((), 1 / n_classes)
 
     def contrast(self, backbone: Backbone, batch: Batch) -> Contrast:
         offsets, own = self.log_priors, (batch.classes[:, None] == self._classes).mT
@@ -57,23 +58,26 @@ class BlockLoss:
         return Contrast(self.keys(), offsets, own.to(offsets))
 
     def __call__(self, contrast: Contrast, anchors: Tensor, progress: float) -> Tensor:
-        used = (contrast.offsets > UNUSED / 2).to(anchors)
-        uniform = used / used.sum(dim=-1, keepdim=True)
-        smoothed = contrast.targets.lerp(uniform, self.smoothing)
-        self._update_means(contrast.targets, anchors.detach(), one_cycle(progress))
-        log_proba = contrast.log_proba(anchors)
+        targets, uniform = contrast.targets.mT, self._uniform
+        if self.n_negatives is not None:
+            used = (contrast.offsets.mT > UNUSED / 2).to(anchors)
+            uniform = used / used.sum(dim=1, keepdim=True)
+        smoothed = targets.lerp(uniform, self.smoothing)
+        self._update_means(targets, anchors.detach(), one_cycle(progress))
+        log_proba = contrast.scores(anchors).log_softmax(dim=1)
         if self.give_up:
-            own = (log_proba.detach() * contrast.targets).sum(dim=-1, keepdim=True)
+            own = (log_proba.detach() * targets).sum(dim=1, keepdim=True)
             smoothed = smoothed * (self.give_up * progress * own).exp()
-        return -(log_proba * smoothed).sum(dim=-1)
+        return (log_proba * -smoothed).sum(dim=1)
 
     def keys(self) -> Tensor:
         """Return the weights, (n_models, n_classes, width), that give the logits."""
         centred = self.means - self.means.mean(dim=1, keepdim=True)
-        return torch.nn.functional.normalize(centred, dim=-1)
+        lengths = torch.linalg.vector_norm(centred, dim=2, keepdim=True)
+        return centred.div_(lengths.clamp_min_(1e-12))
 
     def _update_means(self, targets: Tensor, anchors: Tensor, rate: float) -> None:
         """The means settle as the learning rate falls, so the network can keep up."""
-        inertia = _MEMORY * targets.shape[1] / (targets.shape[2] * rate)
-        self.means.baddbmm_(targets.mT, anchors, beta=inertia)
-        self.means.div_(targets.sum(dim=1)[..., None] + inertia)
+        inertia = _MEMORY * targets.shape[2] / (targets.shape[1] * rate)
+        self.means.baddbmm_(targets, anchors, beta=inertia)
+        self.means.div_(targets.sum(dim=2, keepdim=True) + inertia)

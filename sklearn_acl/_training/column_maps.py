@@ -60,7 +60,7 @@ class LearnedMaps(Front):
         """
         if x.requires_grad:
             with torch.no_grad():
-                shift = self(x.detach()) - x
+                shift = torch.sub(self.forward(x.detach()), x, out=torch.empty_like(x))
             return x + shift
         parts = x.mT.contiguous().flatten(0, 1).index_select(0, self._column)
         parts.clamp_min_(self._low).clamp_max_(self._high).sub_(self._centres)
@@ -75,7 +75,7 @@ class LearnedMaps(Front):
         return mapped.view(len(x), -1, x.shape[1]).mT
 
     def groups(self) -> list[dict[str, Any]]:
-        return [{"params": [self.slopes], "elementwise": True}]
+        return [{"params": [self.slopes], "kind": "elements"}]
 
     @torch.no_grad()
     def project(self) -> None:

@@ -24,24 +24,24 @@ class Contrast:
     hinge: bool = False
 
     def scores(self, anchors: Tensor) -> Tensor:
-        return (self.keys @ anchors.mT).mT + self.offsets
-
-    def log_proba(self, anchors: Tensor) -> Tensor:
-        # torch is slow at a softmax along a short last axis.
-        return self.scores(anchors).mT.log_softmax(dim=-2).mT
+        """Return (n_keys, n_anchors): torch is slow to sum along a short last axis."""
+        product = torch.baddbmm if anchors.ndim == 3 else torch.addmm
+        return product(torch.atleast_2d(self.offsets).mT, self.keys, anchors.mT)
 
     def loss(self, anchors: Tensor) -> Tensor:
         """Return one loss per anchor. ln(1 + Σ exp(-margin)) is a cross-entropy."""
         if self.hinge:
             return (1 + self.violation(anchors)).relu()
-        return -(self.log_proba(anchors) * self.targets).sum(dim=-1)
+        return -(self.scores(anchors).log_softmax(dim=-2) * self.targets.mT).sum(dim=-2)
 
     def violation(self, anchors: Tensor) -> Tensor:
         """What the attacker raises: the loss rises with it, but it never goes flat."""
-        scores = self.scores(anchors)
-        negatives = scores.add(self.targets, alpha=UNUSED)
-        rival = negatives.amax(dim=-1) if self.hinge else negatives.logsumexp(dim=-1)
-        return rival - (scores * self.targets).sum(dim=-1)
+        scores, targets = self.scores(anchors), self.targets.mT
+        if scores.shape[-2] == 2:  # the rival is the other key
+            return (scores * (1 - 2 * targets)).sum(dim=-2)
+        negatives = scores.add(targets, alpha=UNUSED)
+        rival = negatives.amax(dim=-2) if self.hinge else negatives.logsumexp(dim=-2)
+        return rival - (scores * targets).sum(dim=-2)
 
     def take(self, anchors: Tensor) -> "Contrast":
         offsets = self.offsets.expand_as(self.targets)[..., anchors, :]

@@ -20,18 +20,14 @@ _NEGLIGIBLE = 1e-12
 _SQUARES_MEMORY = 50  # updates
 
 
-def orthogonalize(matrices: Tensor) -> Tensor:
-    """Push every singular value towards 1 with an odd polynomial, a few times.
-
-    The first axis is the models'. A vector is only scaled to unit length.
-    """
-    if matrices.ndim == 3 and matrices.shape[1] > matrices.shape[2]:
-        return orthogonalize(matrices.mT).mT
-    axes = tuple(range(1, matrices.ndim))
-    norms = torch.linalg.vector_norm(matrices, dim=axes, keepdim=True)
+def orthogonalize(matrices: Tensor, n_steps: int = _NEWTON_SCHULZ_STEPS) -> Tensor:
+    """Push each matrix's singular values towards 1 with an odd polynomial."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalize(matrices.mT, n_steps).mT
+    norms = torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True)
     matrices = matrices / norms.clamp_min_(_NEGLIGIBLE)
     linear, cubic, quintic = _QUINTIC
-    for _ in range(_NEWTON_SCHULZ_STEPS if matrices.ndim == 3 else 0):
+    for _ in range(n_steps):
         gram = torch.bmm(matrices, matrices.mT)
         factor = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
         matrices = torch.baddbmm(matrices, factor, matrices, beta=linear)
@@ -39,22 +35,23 @@ def orthogonalize(matrices: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.Optimizer):
-    """A group with ``elementwise=True`` takes Adam's steps, without weight decay.
+    """Each group of parameters names its ``kind``.
 
-    One with ``stacked=False`` has no model axis: each of its weights is one matrix, or
-    a kernel that is read as one.
+    - "matrices", of shape (n_models, n_inputs, n_outputs).
+    - "vectors", of shape (n_models, 1, n_outputs), whose steps have unit length.
+    - "kernel": one model's weight as torch lays it out, with the outputs first.
+    - "elements", of any shape, which take Adam's steps without weight decay.
     """
 
     def __init__(self, params: Iterable[Any], lr: float) -> None:
         # Schedulers such as CyclicLR vary the momentum too.
-        defaults = {"momentum": _MOMENTUM, "elementwise": False, "stacked": True}
-        super().__init__(params, {"lr": lr, **defaults})
+        super().__init__(params, {"lr": lr, "momentum": _MOMENTUM})
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None if closure is None else closure()
         with torch.no_grad():
             for group in self.param_groups:
-                update = self._adam if group["elementwise"] else self._muon
+                update = self._adam if group["kind"] == "elements" else self._muon
                 for weight in group["params"]:
                     if weight.grad is not None:  # else a callback has frozen it
                         update(weight, weight.grad, group)
@@ -63,13 +60,15 @@ class Muon(torch.optim.Optimizer):
     def _muon(self, weight: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
         momentum, rate = group["momentum"], group["lr"] * _RATE_PER_ADAM_RATE
         ahead = gradient.add(self._velocity(weight, gradient, momentum), alpha=momentum)
-        if group["stacked"]:
-            direction = orthogonalize(ahead)
+        if group["kind"] == "vectors":
+            direction, fan_out = orthogonalize(ahead, n_steps=0), 1
+        elif group["kind"] == "matrices":
+            direction, fan_out = orthogonalize(ahead), ahead.shape[2] / ahead.shape[1]
         else:
-            ahead = ahead.flatten(1)[None]
-            direction = orthogonalize(ahead).reshape_as(weight)
-        fan_out = max(1, ahead.shape[1] / ahead.shape[-1]) ** 0.5
-        weight.mul_(1 - _DECAY_PER_RATE * rate).sub_(direction, alpha=rate * fan_out)
+            direction = orthogonalize(ahead.flatten(1)[None]).reshape_as(weight)
+            fan_out = len(weight) / weight[0].numel()
+        step = rate * max(1, fan_out) ** 0.5
+        weight.mul_(1 - _DECAY_PER_RATE * rate).sub_(direction, alpha=step)
 
     def _adam(self, weight: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
         momentum, rate = group["momentum"], group["lr"]

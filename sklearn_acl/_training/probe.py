@@ -37,7 +37,7 @@ class FrozenEmbedding(Front):
         self.width = self._bias.shape[1]
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._bias[..., None].baddbmm(self._weight, self.backbone(x).mT).mT
+        return self._bias[:, None].baddbmm(self.backbone(x), self._weight.mT)
 
     def train(self, mode: bool = True) -> Self:
         """Stay in evaluation mode, which freezes batch norm's statistics too."""

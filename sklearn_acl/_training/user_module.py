@@ -57,8 +57,8 @@ class UserModule(Front):
     def groups(self) -> list[dict[str, Any]]:
         trained = [p for p in self.parameters() if p.requires_grad]
         return [
-            {"params": [p for p in trained if p.ndim > 1], "stacked": False},
-            {"params": [p for p in trained if p.ndim <= 1], "elementwise": True},
+            {"params": [p for p in trained if p.ndim > 1], "kind": "kernel"},
+            {"params": [p for p in trained if p.ndim <= 1], "kind": "elements"},
         ]
 
     def export(self) -> nn.Module:

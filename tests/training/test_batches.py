@@ -63,6 +63,7 @@ def test_tf_idf_features_are_made_dense_a_batch_at_a_time(monkeypatch):
     words = np.random.default_rng(0).integers(30, size=(160, 12)) + 20 * y[:, None]
     texts = [" ".join(f"word{word}" for word in row) for row in words]
     rows = TfidfVectorizer().fit_transform(texts)
+    monkeypatch.setattr("sklearn_acl._threat.training._CELLS_PER_LOOK", 1000)
     heights, toarray = [], type(rows).toarray
 
     def spy(self, *args, **kwargs):
