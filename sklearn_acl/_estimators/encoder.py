@@ -197,6 +197,7 @@ class AdversarialContrastiveEncoder(
 
     # Under metadata routing, weights that are meant for the head alone are no error.
     __metadata_request__fit: ClassVar = {"sample_weight": False}
+    _maps_: ColumnMaps | None
     _module_: Module | None = None  # only a user's own backbone has one
 
     def __init__(
@@ -404,7 +405,7 @@ class AdversarialContrastiveEncoder(
         self._longest_row_: float | None = _longest_row(data.features)
         self.n_components_ = len(embedding.layers[-1][1])
         self.normalize_ = embedding.normalize
-        self._maps_: ColumnMaps | None = embedding.maps
+        self._maps_ = embedding.maps
         self._module_, self._layers_ = embedding.module, embedding.layers
 
     def _forget_fit(self) -> None:

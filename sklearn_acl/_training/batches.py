@@ -64,7 +64,7 @@ class Batches:
     ) -> None:
         self.recipe, self.samplers, self.positives = recipe, samplers, positives
         epsilons = np.array([job.rows.adversary.epsilon or 1 for job in jobs])
-        self.rows = rows = jobs[epsilons.argmax()].rows
+        self.rows = rows = jobs[int(epsilons.argmax())].rows
         self.shares = epsilons / epsilons.max()
         rescale = np.stack([rows.scale / job.rows.scale for job in jobs])
         self.rescale = self._tensor(rescale[:, None]) if (rescale != 1).any() else None

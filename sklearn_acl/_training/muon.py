@@ -61,7 +61,7 @@ class Muon(torch.optim.Optimizer):
         momentum, rate = group["momentum"], group["lr"] * _RATE_PER_ADAM_RATE
         ahead = gradient.add(self._velocity(weight, gradient, momentum), alpha=momentum)
         if group["kind"] == "vectors":
-            direction, fan_out = orthogonalize(ahead, n_steps=0), 1
+            direction, fan_out = orthogonalize(ahead, n_steps=0), 1.0
         elif group["kind"] == "matrices":
             direction, fan_out = orthogonalize(ahead), ahead.shape[2] / ahead.shape[1]
         else:
