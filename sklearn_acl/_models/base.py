@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import takewhile
-from typing import NamedTuple, NoReturn, Self
+from typing import NoReturn, Self
 
 import numpy as np
 import torch
@@ -28,11 +28,6 @@ from .scores import Answers, Scores
 from .task import AttackTask, Chunk
 
 _UNITS_PER_BOUND = 2**19
-
-
-class Proof(NamedTuple):
-    correct: np.ndarray
-    scores: np.ndarray | None
 
 
 class Model(ABC):
@@ -84,17 +79,9 @@ class Model(ABC):
     def check_provable(self) -> None:  # noqa: B027
         """Raise `UnsupportedError` if `bound` would prove nothing."""
 
+    @abstractmethod
     def bound(self, chunk: Chunk) -> Result:
         """Return `certified` and, if it can, `bounds`, for rows that can all move."""
-        certified, bounds = self.bind(self.task.take(chunk.rows)).certify()
-        return Result(certified=certified, bounds=bounds)
-
-    def certify(self) -> Proof:
-        proven = self.prove()
-        return Proof(proven.certified, proven.bounds)
-
-    def _labels(self) -> Tensor:
-        return torch.tensor(self.task.labels.clip(min=0), device=CPU)
 
     def bind(self, task: AttackTask) -> Self:
         """Reuse this translation for a task derived from its own, as by `take`."""
@@ -143,8 +130,6 @@ class Model(ABC):
                 chunk = task.chunk(rows, device)
                 with plain_autograd(device):
                     found = self.search(attack, chunk, self.goal(chunk, index), bar)
-                if isinstance(found, Tensor):
-                    found = Result(found.numpy())
                 found = found._replace(timed_out=task.attacked[rows] & out_of_time())
                 if found.advice and index is None:
                     moves = chunk.region.movable().cpu().numpy() & ~found.timed_out
@@ -196,10 +181,6 @@ class Model(ABC):
 
         `found` is what `attack` returned, which may hold the proof already.
         """
-        if type(self).certify is not Model.certify:
-            certified, bounds = self.certify()
-            blank = self._nothing_known()
-            return blank._replace(scores=None, certified=certified, bounds=bounds)
         self.check_provable()
         is_fixed = ~self.task.attacked
         if found is None or found.certified is None:

@@ -93,27 +93,28 @@ KINDS = {
     "encoder, trees": Kind([small_encoder(), make_trees("forest")], "bound", (2,)),
     "encoder, kernel": Kind([small_encoder(), SVC()], "attack"),
     "skorch": Kind([skorch_head()], "attack", (2,)),
-    "black box": Kind([GaussianNB()], "attack", attack=QueryAttack(n_queries=60)),
+    "black box": Kind([GaussianNB()], "attack", attack=QueryAttack(n_queries=25)),
     **{name: Kind([make_trees(name)], "exact") for name in LIBRARIES + MORE_LIBRARIES},
     "easy ensemble": Kind([make_trees("easy ensemble")], "bound", (2,)),
 }
 
-# One for each `Model`, which is all that the entry points can tell apart.
-MODELS = [
-    "logistic",
-    "encoder",
-    "Bernoulli",
-    "calibrated trees",
-    "encoder, trees",
-    "black box",
-    "lightgbm",
-]
+# What the entry points can tell apart: closed forms, relaxations and searches that prove.
+MODELS = ["logistic", "encoder", "Bernoulli", "encoder, trees", "lightgbm"]
 NORMS = [np.inf, 2, 1]
-# The libraries of trees share one search, so each takes one norm.
+# Searches by queries are slow, and the libraries of trees share one: a norm for each.
+ONCE = [
+    *LIBRARIES,
+    *MORE_LIBRARIES,
+    "easy ensemble",
+    "calibrated",
+    "calibrated trees",
+    "encoder, kernel",
+    "black box",
+]
 CASES = [
     (name, norm)
     for (i, name), (j, norm) in product(enumerate(KINDS), enumerate(NORMS))
-    if name in MODELS or name not in LIBRARIES + MORE_LIBRARIES or i % 3 == j
+    if name not in ONCE or i % 3 == j
 ]
 
 

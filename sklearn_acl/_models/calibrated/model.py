@@ -139,7 +139,6 @@ class CalibratedModel(Model):
         clean = logits(region.zeros())
         best = Best(region.zeros(), goal(clean))
         results = list(self._candidates(attack, chunk, goal, clean))
-        results = [r if isinstance(r, Result) else Result(r.numpy()) for r in results]
         found = [torch.tensor(result.edit) for result in results]
         for delta in found:
             best.offer(delta, goal(logits(delta)))

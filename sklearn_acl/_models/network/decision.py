@@ -1,12 +1,10 @@
 """How logits become classes, and how exactly the estimator computes them."""
 
 from collections.abc import Iterator
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
-from ..._exceptions import UnsupportedError
 from ..._search import TOLERANCE
 from ..._translate import (
     Link,
@@ -14,7 +12,6 @@ from ..._translate import (
     link_of,
     probabilities,
     ranks_by_probability,
-    steps_of,
 )
 from ..base import Model
 from ..task import AttackTask
@@ -69,11 +66,6 @@ def read_decision(model: Model, network: Network) -> Decision:
         reason = "it does not predict the class with the highest score"
         model.refuse_certificate(reason, _REMEDY)
     return Decision(offsets, slack, link)
-
-
-def refuse_certificate(estimator: BaseEstimator, reason: str, remedy: str) -> NoReturn:
-    head = type(steps_of(estimator)[-1]).__name__
-    raise UnsupportedError(f"Cannot certify {head}: {reason}.", remedy)
 
 
 def network_outputs(task: AttackTask, network: Network, name: str) -> np.ndarray:
