@@ -98,7 +98,7 @@ KINDS = {
     "easy ensemble": Kind([make_trees("easy ensemble")], "bound", (2,)),
 }
 
-# What the entry points can tell apart: closed forms, relaxations and searches that prove.
+# The entry points tell apart only closed forms, relaxations and searches that prove.
 MODELS = ["logistic", "encoder", "Bernoulli", "encoder, trees", "lightgbm"]
 NORMS = [np.inf, 2, 1]
 # Searches by queries are slow, and the libraries of trees share one: a norm for each.
