@@ -59,14 +59,6 @@ class Ball(NamedTuple):
             max_moves=None,
         )
 
-    def without(self, columns: list[int]) -> "Ball":
-        """Keep some columns from sliding."""
-        if not columns:
-            return self
-        is_open = torch.ones_like(self.low[:1])
-        is_open[:, columns] = 0
-        return self._replace(low=self.low * is_open, high=self.high * is_open)
-
     def direction(self, gradient: Tensor, position: Tensor) -> Tensor:
         """Return a direction of ascent, one budget long."""
         if self.radius is None:

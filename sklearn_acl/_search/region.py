@@ -374,8 +374,10 @@ class Region:
         bounds, free = [], replace(switches, prices=None)
         for plan in switches.plans:
             spent = switches.prices[:, plan.paid].sum(dim=1, keepdim=True)
-            ball = self._ball.after_spending(spent).without(plan.closed)
             made = self._switched(position, free.within(plan))
+            ball = self._ball.after_spending(spent)
+            if self.jumps is not None and plan.is_exact:  # another plan has the slide
+                ball = self.jumps.close(ball, made)
             bound = ball.upper_bound(weights, tight) + (weights * made).sum(dim=1)
             bounds.append(bound.masked_fill(spent[:, 0] > 1 + 1e-6, -torch.inf))
         return torch.stack(bounds).amax(dim=0)

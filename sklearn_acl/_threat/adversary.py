@@ -130,7 +130,8 @@ class Adversary:
         """Whether `Region.maximize` finds the exact maximum of a linear function."""
         competing = self.threat.norm != np.inf and (self.budget[self.integer] > 0).any()
         is_knapsack = competing and not self.counts_steps
-        return self.categories.plans_are_exact and not (self.relations or is_knapsack)
+        are_exact = all(plan.is_exact for plan in self.categories.plans)
+        return are_exact and not (self.relations or is_knapsack)
 
     def take(self, rows: np.ndarray) -> "Adversary":
         """Return this adversary, with its units and coordinates, on some rows."""

@@ -23,7 +23,7 @@ class Plan(NamedTuple):
     groups: np.ndarray  # (n_groups,): the variables that may switch
     limit: int  # how many of them
     paid: list[int]  # the variables whose costs add up to the plan's least cost
-    closed: list[int]  # the columns that may be blanked, in place of sliding
+    is_exact: bool  # whether the best switches of the best plan are the best of all
 
 
 class _Group(NamedTuple):
@@ -63,8 +63,6 @@ class Categories:
     plans : tuple of Plan
         If switches compete with other moves for the budget, plans that between them
         cover every legal set of switches.
-    plans_are_exact : bool
-        Whether the best switches of the best plan are the best of all.
     """
 
     def __init__(self, threat: ThreatModel, table: Table, epsilon: float) -> None:
@@ -86,7 +84,7 @@ class Categories:
         self.limit = min(self.limit, len(self._groups))
         self._pad_groups()
         self.costs = self._costs(threat, table)
-        self.plans, self.plans_are_exact = self._plan(threat.norm)
+        self.plans = self._plan(threat.norm)
 
     def expand(self, cells: np.ndarray) -> np.ndarray:
         """Return the coordinates of rows of cells."""
@@ -347,26 +345,24 @@ class Categories:
             by_group.append(given.pop())
         return np.array(by_group)
 
-    def _plan(self, norm: float) -> tuple[tuple[Plan, ...], bool]:
-        """Return the `plans`, and whether each has but one price."""
+    def _plan(self, norm: float) -> tuple[Plan, ...]:
         # A blank hands the budget of its column's slide to the other columns.
-        blanks = {gap.group: j for j, gap in self.gaps.items() if gap.can_blank}
+        blanks = [gap.group for gap in self.gaps.values() if gap.can_blank]
         competing = sorted({*np.flatnonzero(self.costs).tolist(), *blanks})
         if norm == np.inf or not competing:
-            return (), True
+            return ()
         every, cheapest = np.ones(len(self.costs), bool), self.costs.argsort().tolist()
         spent = (self.costs[cheapest] ** norm).cumsum()
         n_affordable = (spent <= self._epsilon**norm * (1 + 1e-6)).sum()
         counts = range(min(self.limit, n_affordable) + 1)
         is_uniform = len(set(self.costs.tolist())) == 1 and not blanks
         if is_uniform or sum(comb(len(competing), n) for n in counts) > _MAX_PLANS:
-            return tuple(Plan(every, n, cheapest[:n], []) for n in counts), is_uniform
+            return tuple(Plan(every, n, cheapest[:n], is_uniform) for n in counts)
         plans, is_free = [], ~np.isin(np.arange(len(every)), competing)
         for paid in chain.from_iterable(combinations(competing, n) for n in counts):
             groups = is_free | np.isin(np.arange(len(every)), paid)
-            closed = [blanks[group] for group in paid if group in blanks]
-            plans.append(Plan(groups, self.limit, list(paid), closed))
-        return tuple(plans), True
+            plans.append(Plan(groups, self.limit, list(paid), True))
+        return tuple(plans)
 
 
 def _by_column(table: Table, values: Mapping | None, field: str) -> dict[int, tuple]:

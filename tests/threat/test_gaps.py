@@ -61,8 +61,10 @@ def bind(X, marker=np.nan, **fields):
     return adversary, Region.around(adversary, adversary.coordinates(rows), attacked)
 
 
-@pytest.mark.parametrize("seed", range(18))
-def test_points_are_legal_and_bounds_hold_for_every_edit(seed):
+@pytest.mark.parametrize("seed", range(24))
+def test_points_are_legal_and_bounds_hold_for_every_edit(seed, monkeypatch):
+    if seed >= 18:  # as if there were too many sets of switches to list
+        monkeypatch.setattr("sklearn_acl._threat.categories._MAX_PLANS", 1)
     marker, fields = [np.nan, -99][seed % 2], random_fields(seed)
     X, rows = gapped(12, seed, marker), np.arange(12)
     adversary, region = bind(X, marker, **fields)
