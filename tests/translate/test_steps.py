@@ -140,7 +140,10 @@ def test_frozen_steps_and_threshold_wrappers():
         FixedThresholdClassifier(model, threshold=0.8),
         TunedThresholdClassifierCV(FrozenEstimator(model), cv="prefit", refit=False),
     ):
-        assert_same_probabilities(wrapper.fit(X, y), X)
+        logits = to_torch(wrapper.fit(X, y))(torch.tensor(X)).numpy()
+        np.testing.assert_array_equal(logits.argmax(axis=1), wrapper.predict(X))
+        shift = logits[:, 1] - logits[:, 0] - wrapper.decision_function(X)
+        assert np.ptp(shift) < 1e-9
 
 
 @pytest.mark.parametrize(
