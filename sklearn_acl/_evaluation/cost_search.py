@@ -74,7 +74,7 @@ class CostSearch:
         budgets = np.where(np.isinf(cost), self._epsilon, first * cost)
         check_unrefuted(np.flatnonzero(self._proven > cost))
         rows = np.flatnonzero((budgets > 0) & (self._proven == 0))
-        for backoff in _BACKOFF_FACTORS if len(rows) and self._is_provable else ():
+        for backoff in _BACKOFF_FACTORS:
             if not len(rows) or out_of_time():
                 break
             try:
