@@ -14,7 +14,7 @@ from sklearn_acl._data.table import Table
 from sklearn_acl._search import Region
 from sklearn_acl._threat import Adversary
 
-from ..threat.brute_force import is_legal, legal_edits, random_case
+from ..threat.random_threats import is_legal, legal_edits, random_case
 
 seeds = st.integers(0, 10_000)
 

@@ -21,7 +21,7 @@ from sklearn_acl import (
 )
 
 from ..helpers import fit_briefly, small_encoder, small_mlp
-from .brute_force import NUMBERS, is_legal, legal_edits, random_case
+from .random_threats import NUMBERS, is_legal, legal_edits, random_case
 
 RATIO = {"ratio": "amount / income"}
 
