@@ -13,7 +13,8 @@ class GradientAttack:
     towards the nearest rival classes, and from other starts, most of them spent on the
     rows that only just held. Secants stand in for the gradient where a step is flat.
     Under ℓ1 and ℓ2 it also starts from the best edits of one, two and a few columns.
-    It then tries the category switches, and refines the best point that it met.
+    It then tries the category switches, and refines the best point that it met. Under
+    ℓ1 and ℓ2 most stages try a sample of the rows first, and go on only where they pay.
 
     For a linear Pipeline, accuracy and binary AUC are the exact worst case whatever the
     settings, if the threat has a closed form. Where the encoder comes before a head

@@ -28,10 +28,14 @@ def _without(scores: Tensor, classes: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Misclassify:
-    """The margin by which a rival class, or else the best one, beats the row's own."""
+    """The margin by which a rival class, or else the best one, beats the row's own.
+
+    With `labels_only`, nobody will read the scores, and the larger logit is predicted.
+    """
 
     labels: Tensor
     rival: Tensor | None = None
+    labels_only: bool = False
 
     def __call__(self, logits: Tensor) -> Tensor:
         if self.rival is None:
@@ -41,13 +45,8 @@ class Misclassify:
         return _pick(logits, self.rival) - _pick(logits, self.labels)
 
     def take(self, rows: Tensor) -> "Misclassify":
-        return Misclassify(
-            self.labels[rows], None if self.rival is None else self.rival[rows]
-        )
-
-    def to(self, device: torch.device) -> "Misclassify":
-        rival = None if self.rival is None else self.rival.to(device)
-        return Misclassify(self.labels.to(device), rival)
+        rival = None if self.rival is None else self.rival[rows]
+        return replace(self, labels=self.labels[rows], rival=rival)
 
     def is_linear(self, n_classes: int) -> bool:
         return self.rival is not None or n_classes == 2
@@ -62,9 +61,9 @@ class Misclassify:
                     torch.ones_like(rival, dtype=torch.bool),
                 )
 
-    def is_met(self, value: Tensor, n_classes: int) -> Tensor:
-        """Where more effort changes no prediction. A binary AUC wants every bit."""
-        return (value > 0) & (n_classes > 2)
+    def needs_only_labels(self, n_classes: int) -> bool:
+        """A binary AUC reads this goal's scores, on rows that are lost as well."""
+        return self.labels_only or n_classes > 2
 
 
 @dataclass(frozen=True)
@@ -86,9 +85,6 @@ class ClassScore:
     def take(self, rows: Tensor) -> "ClassScore":
         return replace(self, labels=self.labels[rows])
 
-    def to(self, device: torch.device) -> "ClassScore":
-        return replace(self, labels=self.labels.to(device))
-
     def is_linear(self, n_classes: int) -> bool:
         return not self.softmax
 
@@ -98,8 +94,8 @@ class ClassScore:
             for goal, _ in Misclassify(self.labels).targeted(logits):
                 yield goal, self.labels == self.index
 
-    def is_met(self, value: Tensor, n_classes: int) -> Tensor:
-        return torch.zeros_like(value, dtype=torch.bool)
+    def needs_only_labels(self, n_classes: int) -> bool:
+        return False
 
 
 Goal = Misclassify | ClassScore

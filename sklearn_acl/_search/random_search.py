@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._attacks import GradientAttack, QueryAttack
 from .._devices import CPU
-from .._progress import Progress
+from .._progress import Progress, out_of_time
 from .goals import Goal, check_scores
 from .pgd import Best
 from .problem import Problem
@@ -41,7 +41,7 @@ def random_search(
     rows = region.movable().nonzero().ravel()
     progress.advance(len(result) - len(rows))
     if len(rows):
-        search = _Search(
+        search = _RandomSearch(
             lambda positions, delta: logits(rows[positions], delta),
             region.take(rows),
             goal.take(rows),
@@ -78,7 +78,7 @@ def finish_by_queries(
     )
 
 
-class _Search:
+class _RandomSearch:
     """Spends the queries of rows that can all move.
 
     Candidates come in stacks of shape (n_candidates, n_rows, n_coordinates).
@@ -118,6 +118,8 @@ class _Search:
         order = self._uniform(*ends.shape).masked_fill(ends == 0, -1).topk(n_edits)
         slopes = torch.zeros_like(ends)
         for edits in order.indices.split(self._stack_size, dim=1):
+            if out_of_time():
+                return
             moves, columns = ends.gather(1, edits), edits % region.low.shape[1]
             positions = region.zeros().repeat(edits.shape[1], 1, 1)
             positions.scatter_(2, columns.T[..., None], moves.T[..., None])
@@ -134,6 +136,8 @@ class _Search:
         if not 0 < len(switches.targets) <= _SWEEP_SHARE * self.n_left:
             return
         for levels in switches.targets.split(self._stack_size):
+            if out_of_time():
+                return
             positions = self.best.delta.repeat(len(levels), 1)
             forced = levels.repeat_interleave(len(self.best.delta))[:, None]
             positions = switches.force_levels(positions, forced)
@@ -142,7 +146,7 @@ class _Search:
     def climb(self) -> None:
         """Mutate the best δ, and keep what the model does no better on."""
         merged = None
-        while self.n_left:
+        while self.n_left and not out_of_time():
             delta, value = self.best.delta.clone(), self.best.value.clone()
             positions = self._mutate(delta, min(self._stack_size, self.n_left))
             if merged is not None:
@@ -177,6 +181,8 @@ class _Search:
         positions[cells] = self._redraw(positions[cells], cells[1:])
         if switches is not None:
             self._redraw_levels(switches, positions, share * n_groups)
+        if (jumps := self.region.jumps) is not None:
+            positions = jumps.redraw(positions, self._uniform(count, *jumps.low.shape))
         return positions
 
     def _redraw(self, moves: Tensor, cells: tuple[Tensor, ...]) -> Tensor:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from .local_network import LocalNetwork, is_preprocessing
-from .network import Affine, Monotone, Normalize
+from .network import Affine, Monotone, Normalize, Opaque
 from .pgd import value_and_gradient
 from .problem import Problem
 
@@ -21,7 +21,7 @@ def front_depth(network: LocalNetwork) -> int:
     for position, layer in reversed(list(enumerate(network.layers))):
         if is_preprocessing(layer):
             break
-        if isinstance(layer, Monotone):
+        if isinstance(layer, Monotone | Opaque):
             depth = position
     return depth
 

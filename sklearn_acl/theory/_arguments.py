@@ -22,11 +22,16 @@ def check_encoder(encoder: object) -> None:
             f"{type(encoder).__name__}. From a Pipeline, pass that step and its input."
         )
     check_is_fitted(encoder)
+    if embedding_of(encoder).module is not None:
+        raise UnsupportedError(
+            "The encoder's backbone is a torch module, which has no bound.",
+            'Use backbone="mlp" or "linear".',
+        )
 
 
 def embedding_of(encoder: AdversarialContrastiveEncoder) -> Embedding:
     """Return the fitted network, without any scaling to unit length."""
-    return Embedding(encoder._layers_, normalize=False, maps=encoder._maps_)
+    return encoder._embedding()._replace(normalize=False)
 
 
 def threat_of(encoder: AdversarialContrastiveEncoder) -> ThreatModel:

@@ -9,13 +9,13 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from .._data.containers import to_dense
+from .._data.spread import spread
 from .._memory import read_floats, slices
 from .._training import (
     checked_view,
     corrupt,
     n_neighbors,
     nearest_neighbors,
-    spread,
     standard_scale,
 )
 from .._typing import Matrix, TableLike

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
@@ -61,14 +61,19 @@ def subsets(items):
 def threats(draw):
     norm = draw(st.sampled_from([np.inf, 2, 1]))
     rises = draw(subsets(NUMBERS))
-    categories = {name: draw(subsets(levels)) for name, levels in LEVELS.items()}
+    immutable = draw(subsets([*NUMBERS, *LEVELS]))
+    categories = {
+        name: draw(subsets(levels))
+        for name, levels in LEVELS.items()
+        if name not in immutable
+    }
     return ThreatModel(
         norm=norm,
         scale={name: draw(st.sampled_from([1, 1.7, 4])) for name in NUMBERS},
         bounds=draw(
             st.sampled_from([(None, None), (0, 4.5), ({"items": 1}, {"age": 0})])
         ),
-        immutable=draw(subsets([*NUMBERS, *LEVELS])),
+        immutable=immutable,
         integer=["items"] if norm == np.inf and draw(st.booleans()) else None,
         increase_only=rises,
         decrease_only=[name for name in draw(subsets(NUMBERS)) if name not in rises],
@@ -87,7 +92,7 @@ def assert_legal(moved, X, y, epsilon, threat):
     assert not changed[list(threat.immutable)].any(axis=None)
     assert not changed[~np.isin(y, threat.classes or y)].any(axis=None)
     assert changed[list(LEVELS)].sum(axis=1).max() <= threat.max_category_changes
-    for name, allowed in threat.categories.items():
+    for name, allowed in (threat.categories or {}).items():
         assert moved[name][changed[name]].isin(allowed).all()
     delta = (moved[NUMBERS] - X[NUMBERS]).fillna(0)
     size = np.linalg.norm(delta / pd.Series(dict(threat.scale)), threat.norm, axis=1)
@@ -103,9 +108,8 @@ def assert_legal(moved, X, y, epsilon, threat):
                 ).any()
 
 
-@pytest.mark.filterwarnings("ignore:Column .* is in both categories and immutable")
 @pytest.mark.parametrize("head", ["linear", "mlp", "forest"])
-@settings(max_examples=25)
+@settings(max_examples=25, phases=[Phase.generate])  # shrinking takes minutes
 @given(threat=threats(), epsilon=st.sampled_from([1, 2.5]))
 def test_every_adversarial_row_is_legal_and_no_easier(head, threat, epsilon):
     X, y = orders(25, seed=1)

@@ -5,6 +5,7 @@ from itertools import combinations, product
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfTransformer
@@ -13,7 +14,11 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, OneHotEncoder
 
-from sklearn_acl import QueryAttack, ThreatModel, adversarial_examples
+from sklearn_acl import GradientAttack, QueryAttack, ThreatModel, adversarial_examples
+from sklearn_acl._models.read import read_model
+from sklearn_acl._models.task import AttackTask
+from sklearn_acl._progress import Progress
+from sklearn_acl._search import Misclassify
 
 from ..helpers import blobs, fit_briefly, small_encoder, small_mlp
 
@@ -59,6 +64,37 @@ def test_no_edit_of_one_or_two_columns_beats_the_attack_on_an_encoder(norm, epsi
     assert (
         lead(model, moved, y) <= least_lead(model, X, y, epsilon * moves) + 0.02
     ).all()
+
+
+@pytest.mark.parametrize("labels_only", [False, True])
+def test_many_rows_are_attacked_as_hard_as_few(labels_only):
+    """Few rows get every stage, where many leave the choice to a pilot sample."""
+    X, y = blobs(240, n_columns=8)
+    X = np.where(np.abs(X) < 0.7, 0, X)
+    model = make_pipeline(small_encoder(epsilon=0.2, max_iter=20), LogisticRegression())
+    task = AttackTask(model.fit(X, y), X, y, 2, ThreatModel(norm=1))
+    chunk, network = next(task.chunks()), read_model(task)
+
+    def search(rows, labels_only):
+        goal = Misclassify(torch.tensor(y[rows]), labels_only=labels_only)
+        found = network.search(GradientAttack(), chunk.take(rows), goal, Progress())
+        return lead(model, task.adversary.apply(rows, found.edit), y[rows])
+
+    together = search(np.arange(240), labels_only)
+    apart = np.hstack([search(rows, False) for rows in np.arange(240).reshape(4, -1)])
+    assert 0.1 < (apart > 0).mean() < 0.9
+    assert not ((together > 0) & (apart < 0)).any()
+    assert labels_only or (together - apart).mean() < 0.01
+
+
+def test_a_weakness_of_one_row_in_one_column_is_found_among_many_rows():
+    """No gradient leads to it, and no other row shares it."""
+    hidden = np.array([[1.0, 1, 0], [0, 0, 1], [0, -1, 0]])
+    model = network(hidden, [-50.9, 100, 100], [100, 1, 0.5], -155.0)
+    X, y = np.zeros((200, 3)), np.zeros(200, dtype=int)
+    X[101] = 50, 0, -3
+    moved = adversarial_examples(model, X, y, epsilon=1, threat=ThreatModel(norm=1))
+    assert np.flatnonzero(model.predict(moved)).tolist() == [101]
 
 
 @pytest.mark.parametrize(("norm", "reach"), [(np.inf, 30), (2, np.sqrt(30)), (1, 1)])

@@ -17,7 +17,14 @@ from sklearn.preprocessing import (
 )
 from sklearn.svm import LinearSVC
 
-from sklearn_acl import ThreatModel, UnsupportedError, adversarial_examples, to_torch
+from sklearn_acl import (
+    ThreatModel,
+    UnsupportedError,
+    adversarial_examples,
+    to_onnx,
+    to_torch,
+)
+from sklearn_acl.theory import risk_certificate
 
 from ..helpers import blobs, small_encoder
 
@@ -43,6 +50,17 @@ def test_the_argmax_follows_a_threshold(model):
     logits = to_torch(model)(torch.tensor(X))
     np.testing.assert_array_equal(logits.argmax(dim=1), predicted)
     np.testing.assert_allclose(logits[:, 1], model.decision_function(X))
+
+
+def test_a_torch_backbone_goes_to_torch_but_not_to_onnx_or_the_theory():
+    encoder = small_encoder(backbone=torch.nn.Linear, max_iter=1)
+    model = make_pipeline(encoder, LogisticRegression()).fit(X, y)
+    logits = to_torch(model)(torch.tensor(X))
+    np.testing.assert_allclose(logits.softmax(dim=1), model.predict_proba(X), atol=1e-5)
+    with pytest.raises(UnsupportedError, match="torch module"):
+        to_onnx(model, X)
+    with pytest.raises(UnsupportedError, match="torch module"):
+        risk_certificate(encoder, *blobs(seed=1))
 
 
 class Wary(LogisticRegression):

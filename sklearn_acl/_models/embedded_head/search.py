@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ..._attacks import GradientAttack
+from ..._progress import out_of_time
 from ..._search.goals import Goal, Misclassify, check_scores
 from ..._search.local_network import LocalNetwork
 from ..._search.network import Affine
@@ -59,7 +60,7 @@ def embedding_search(
     front: LocalNetwork, head: Head, region: Region, goal: Goal, attack: GradientAttack
 ) -> Tensor:
     """Return the legal δ, (n_rows, n_coordinates), that best serves the goal."""
-    search = _Search(Problem(front, region, goal), head, attack)
+    search = _EmbeddingSearch(Problem(front, region, goal), head, attack)
     if search.rows().numel():
         if search.clean.shape[1] == 1:
             search.scan_intervals()
@@ -72,7 +73,7 @@ def embedding_search(
     return search.best.delta
 
 
-class _Search:
+class _EmbeddingSearch:
     """The stages of one chunk's search. The problem's network ends in the embedding."""
 
     def __init__(self, problem: Problem, head: Head, attack: GradientAttack) -> None:
@@ -86,8 +87,9 @@ class _Search:
 
     def rows(self) -> Tensor:
         """List the rows on which there may be more to gain."""
-        is_done = self.problem.goal.is_met(self.best.value, self.n_classes)
-        is_done |= self.best.value >= self._ceiling
+        is_done = (self.best.value >= self._ceiling) | out_of_time()
+        if self.problem.goal.needs_only_labels(self.n_classes):
+            is_done |= self.best.value > 0
         return (self.problem.region.movable() & ~is_done).nonzero().ravel()
 
     def scan_intervals(self) -> None:
@@ -174,7 +176,7 @@ class _Search:
             return
         count = math.ceil(_NEAR_BOUNDARY_SHARE * len(rows))
         rows = rows[self.best.value[rows].topk(count).indices]
-        copies = _Search(
+        copies = _EmbeddingSearch(
             self.problem.take(rows.repeat(n_copies)), self.head, self.attack
         )
         copies._offer(torch.arange(count), self.best.delta[rows])

@@ -24,7 +24,7 @@ _N_DONORS = 48
 _MAX_GREEDY_ROUNDS = 64
 
 
-class _Edits(NamedTuple):
+class _RankedMoves(NamedTuple):
     """A column and a move for each row, best first. Both are (n_edits, n_rows)."""
 
     columns: Tensor
@@ -48,7 +48,7 @@ def pairs(problem: Problem, n_kept: int) -> list[Tensor]:
     """Return the best even splits of the budget between two good columns."""
     zeros = problem.region.zeros()
     half = 0.5 ** (1 / problem.region.norm.order)
-    edits = _ranked_edits(problem, zeros, _ends(problem, zeros, half), _MANY_EDITS // 2)
+    edits = _ranked_edits(problem, zeros, _ends(problem, zeros, half), _SOME_EDITS)
     if edits is None or len(edits.columns) < 2:
         return []
     count = min(_N_PAIRED, len(edits.columns))
@@ -61,20 +61,25 @@ def pairs(problem: Problem, n_kept: int) -> list[Tensor]:
 
 
 def transferred(
-    problem: Problem, delta: Tensor, n_kept: int, generator: torch.Generator
+    problem: Problem, delta: Tensor, donors: Tensor, labels: Tensor, n_kept: int
 ) -> list[Tensor]:
-    """Return the best of other rows' δs: attacks transfer within a class."""
-    labels, n_rows = problem.goal.labels, len(problem)
-    noise = torch.rand(n_rows, generator=generator).to(labels.device)
-    order = (labels + noise.double()).argsort()
-    place, sizes = order.argsort(), labels.bincount()
-    first = (sizes.cumsum(dim=0) - sizes)[labels]
+    """Return the best of other rows' δs: attacks transfer within a class.
+
+    `donors` holds those δs, and `labels` their classes.
+    """
+    own, order, sizes = (
+        problem.goal.labels,
+        labels.argsort(stable=True),
+        labels.bincount(),
+    )
+    first = (sizes.cumsum(dim=0) - sizes)[own]
+    count = min(_N_DONORS, int(sizes.max()))
+    offsets = count * torch.arange(len(own), device=own.device)
 
     def build(chosen: Tensor) -> Tensor:
-        donors = order[first + (place - first + 1 + chosen) % sizes[labels]]
-        return delta[donors.ravel()]
+        return donors[order[first + (offsets + chosen) % sizes[own]].ravel()]
 
-    return _best_of(problem, build, min(_N_DONORS, int(sizes.max()) - 1), n_kept)
+    return _best_of(problem, build, count, n_kept)
 
 
 def swaps(problem: Problem, delta: Tensor, rank: int, n_kept: int) -> list[Tensor]:
@@ -167,7 +172,7 @@ def _best_edits(
 
 def _ranked_edits(
     problem: Problem, delta: Tensor, ends: list[Tensor], n_tried: int
-) -> _Edits | None:
+) -> _RankedMoves | None:
     """Rank the edits that put one coordinate at one of its ends, if there are any."""
     slides = problem.region.high > problem.region.low
     ends = [torch.where(slides, end, delta) for end in ends]
@@ -182,11 +187,11 @@ def _ranked_edits(
     else:
         gains = torch.zeros_like(moves)
     tried = gains.masked_fill(stays, -torch.inf).topk(min(n_edits, n_tried)).indices
-    edits = _Edits((tried % delta.shape[1]).T, moves.gather(1, tried).T)
+    edits = _RankedMoves((tried % delta.shape[1]).T, moves.gather(1, tried).T)
     order = _ranking(
         problem, lambda chosen: edits.written(delta, chosen), len(edits.moves)
     )
-    return _Edits(*(part.gather(0, order) for part in edits))
+    return _RankedMoves(*(part.gather(0, order) for part in edits))
 
 
 # From a candidate's number for each row, (n_copies, n_rows), to stacked positions.

@@ -19,6 +19,12 @@ _STEPS_PER_LEVEL = 2
 _CELLS_PER_BATCH = 2**18
 
 
+def tries_all(switches: Switches, count: int) -> bool:
+    """Whether there are few enough ways to make `count` switches to try each."""
+    limit = _N_SHORTLISTED if count == 1 else _MAX_COMBINATIONS
+    return math.comb(len(switches.targets), count) <= limit
+
+
 def try_switches(problem: Problem, delta: Tensor, count: int) -> Best:
     """Improve on `delta`, (n_rows, n_coordinates), with `count` switches.
 
@@ -28,11 +34,10 @@ def try_switches(problem: Problem, delta: Tensor, count: int) -> Best:
     switches = problem.region.switches
     assert switches is not None
     groups, levels = switches.target_groups.tolist(), switches.targets
-    limit = _N_SHORTLISTED if count == 1 else _MAX_COMBINATIONS
-    tries_all = math.comb(len(levels), count) <= limit
-    start = delta.masked_fill(switches.mask, 0) if tries_all or count == 1 else delta
+    is_full = tries_all(switches, count)
+    start = delta.masked_fill(switches.mask, 0) if is_full or count == 1 else delta
     # `choices` holds coordinates, and has shape (n_choices, n_rows, n_switches).
-    if tries_all:
+    if is_full:
         chosen = [
             positions
             for positions in combinations(range(len(levels)), count)

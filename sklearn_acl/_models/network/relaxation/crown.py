@@ -15,12 +15,13 @@ from torch import Tensor
 
 from ...._exceptions import UnsupportedError
 from ...._memory import slices
+from ...._progress import out_of_time
 from ...._search.local_network import LocalNetwork, is_preprocessing
 from ...._search.network import Affine, Monotone, Normalize, PiecewiseLinear, SideBySide
 from ...._search.norms import LInf
 from ...._search.region import Region
 from ...._search.weights import times, weight_rows
-from .domain import Domain, Perturbations
+from .domain import InputSet, Perturbations
 from .lines import Lines, chord, enclose, is_relu, steepest_secants, widened
 from .normalized import Normalized
 
@@ -114,7 +115,7 @@ class Relaxation:
         low = self._raised(low, 1, loose & (high > floor)).minimum(high)
         return low, high
 
-    def _start(self, domain: Domain, weight: Tensor, bias: Tensor) -> None:
+    def _start(self, domain: InputSet, weight: Tensor, bias: Tensor) -> None:
         """Make an affine layer the first, which reads `domain`."""
         self._domain, self._stages = domain, list[_Stage]()
         self.last_weight, self.last_bias = weight, bias
@@ -245,6 +246,8 @@ class Relaxation:
         if not any(part.tunable.any() for part in lines):
             return best
         for step in range(_TUNING_STEPS):
+            if out_of_time():
+                break
             slopes = [slope.detach().requires_grad_() for slope in slopes]
             tilted = list(map(Lines.tilted, lines, slopes))
             bound = self._bound(rows, weights, shift, lines=tilted)

@@ -7,7 +7,7 @@ from torch import Tensor
 from ...._search.region import Region
 
 
-class Domain(Protocol):
+class InputSet(Protocol):
     """For each row, a set of vectors over which linear functions can be bounded.
 
     In every method, `rows` has shape (n_queries,) and `weights` (n_queries, width).

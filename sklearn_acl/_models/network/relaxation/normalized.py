@@ -30,7 +30,7 @@ def _dot(a: Tensor, b: Tensor) -> Tensor:
 
 
 class Normalized:
-    """The outputs of a `Normalize` layer, as the `Domain` of the layers after it.
+    """The outputs of a `Normalize` layer, as the `InputSet` of the layers after it.
 
     Parameters
     ----------
