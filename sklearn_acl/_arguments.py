@@ -1,13 +1,13 @@
 """Checks of the arguments that scorers, reports and certificates share."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ._validation import check_number, check_verbose
 
 
-def check_epsilons(epsilons: Sequence[float] | np.ndarray, name: str) -> list[float]:
+def check_epsilons(epsilons: Any, name: str) -> list[float]:
     """Return distinct budgets in rising order."""
     if np.ndim(epsilons) != 1 or not len(epsilons):
         raise ValueError(f"{name} must be a list of budgets; got {epsilons!r}.")

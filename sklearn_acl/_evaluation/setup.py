@@ -89,7 +89,7 @@ def read_classifier(estimator: Any) -> BaseEstimator:
     estimator = _with_fitted_threshold(as_classifier(estimator))
     if isinstance(estimator, BaseEstimator):
         check_is_fitted(estimator)
-    classes = getattr(estimator, "classes_", ())
+    classes = getattr(estimator, "classes_", [])
     is_single = len(classes) > 1 and not np.ndim(classes[0])
     if not (is_single and hasattr(estimator, "predict")):
         raise UnsupportedError(

@@ -133,7 +133,7 @@ class Model(ABC):
                 found = found._replace(timed_out=task.attacked[rows] & out_of_time())
                 if found.advice and index is None:
                     moves = chunk.region.movable().cpu().numpy() & ~found.timed_out
-                    n_open += np.count_nonzero(found.is_open & moves)
+                    n_open += (found.is_open & moves).sum()
                     advice = found.advice
                 yield rows, found
         self._warn_if_open(attack, n_open, advice)
@@ -234,7 +234,7 @@ class Model(ABC):
                     else:
                         total.bounds[rows] = proven.bounds
                     bar.advance(len(rows))
-        n_open = np.count_nonzero(total.is_open & ~total.timed_out & ~is_fixed)
+        n_open = (total.is_open & ~total.timed_out & ~is_fixed).sum()
         self._warn_if_open(self.default_attack(), n_open, advice)
         return total._replace(timed_out=total.timed_out & ~is_fixed), is_fixed
 

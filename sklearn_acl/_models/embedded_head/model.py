@@ -163,14 +163,14 @@ class EmbeddedHeadModel(Model):
         rows = torch.arange(len(chunk.rows))
         ones = torch.ones(len(rows), 1, dtype=torch.float64)
         # A bound that overflowed on the way proves nothing.
-        ends = torch.stack(
+        found = torch.stack(
             [
                 side
                 * relaxation.lowest(rows, side * ones, tune=True).nan_to_num(*_NONE)
                 for side in (1, -1)
             ]
         )
-        ends, sides = np.sort(ends.numpy(), axis=0), np.array([[-1], [1]])
+        ends, sides = np.sort(found.numpy(), axis=0), np.array([[-1], [1]])
         ends += sides * _SAFETY_FACTOR * self._rounding * (1 + np.abs(ends))
         low, high = ends.clip(-_LARGEST, _LARGEST)
         return low, high
