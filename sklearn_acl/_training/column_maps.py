@@ -22,16 +22,18 @@ class LearnedMaps(Front):
 
     Parameters
     ----------
-    initial : sequence of (ColumnMaps, ndarray of shape (n_rows, n_features))
-        Each model's maps before training, and the rows to take the means over.
+    initial : sequence of (ColumnMaps, ndarray of shape (n_mapped, n_segments))
+        Each model's maps before training, and their centres, from `place_knots`.
     """
 
     def __init__(
-        self, initial: Sequence[tuple[ColumnMaps, np.ndarray]], device: torch.device
+        self,
+        initial: Sequence[tuple[ColumnMaps, np.ndarray]],
+        n_features: int,
+        device: torch.device,
     ) -> None:
         super().__init__()
-        n_features = initial[0][1].shape[1]
-        parts = [_segments(maps, sample) for maps, sample in initial]
+        parts = [_segments(maps, centres, n_features) for maps, centres in initial]
         column, low, high, centres, slopes = np.vstack(parts).T
         model = np.arange(len(parts)).repeat([len(part) for part in parts])
         column, learned = model * n_features + column.astype(int), np.isfinite(low)
@@ -39,8 +41,7 @@ class LearnedMaps(Front):
         def floats(array: np.ndarray) -> Tensor:
             return torch.tensor(array, dtype=torch.float32, device=device)
 
-        self.initial, self.centres = [maps for maps, _ in initial], centres
-        self.owners = np.where(learned, model, -1)
+        self.initial, self.owners = initial, np.where(learned, model, -1)
         self.slopes = nn.Parameter(floats(slopes / _SLOPE_UNIT))
         self._units, self._fixed = floats(_SLOPE_UNIT * learned), floats(~learned)
         self._low, self._high, self._centres = (
@@ -82,11 +83,9 @@ class LearnedMaps(Front):
         self.slopes.clamp_min_(0)
 
     def to_numpy(self, model: int) -> ColumnMaps:
-        (positions, knots, _), own = self.initial[model], self.owners == model
-        widths = np.diff(knots)
-        slopes, centres = np.zeros((2, *widths.shape))
-        slopes[widths > 0] = self._slopes().detach().cpu().numpy()[own]
-        centres[widths > 0] = self.centres[own]
+        (positions, knots, _), centres = self.initial[model]
+        widths, slopes = np.diff(knots), np.zeros_like(centres)
+        slopes[widths > 0] = self._slopes().detach().cpu().numpy()[self.owners == model]
         first = (slopes * (knots[:, :-1] - centres)).sum(axis=1, keepdims=True)
         return positions, knots, np.hstack([first, slopes * widths]).cumsum(axis=1)
 
@@ -94,17 +93,16 @@ class LearnedMaps(Front):
         return torch.addcmul(self._fixed, self._units, self.slopes)
 
 
-def _segments(maps: ColumnMaps, sample: np.ndarray) -> np.ndarray:
+def _segments(maps: ColumnMaps, centres: np.ndarray, n_features: int) -> np.ndarray:
     """List (column, low, high, centre, slope) in order of column.
 
     A column without a map passes unchanged, as one endless segment of slope 1.
     """
     positions, knots, values = maps
-    others = np.setdiff1d(np.arange(sample.shape[1]), positions)
+    others = np.setdiff1d(np.arange(n_features), positions)
     segments = [(column, -np.inf, np.inf, 0, 1) for column in others]
     for row, k in np.argwhere(np.diff(knots) > 0):
-        column, (low, high) = positions[row], knots[row, k : k + 2]
+        low, high = knots[row, k : k + 2]
         slope = (values[row, k + 1] - values[row, k]) / (high - low)
-        centre = sample[:, column].clip(low, high).mean()
-        segments.append((column, low, high, centre, slope))
+        segments.append((positions[row], low, high, centres[row, k], slope))
     return np.array(sorted(segments))

@@ -27,11 +27,13 @@ _N_PROBES = 4
 
 
 def place_knots(job: Job) -> tuple[ColumnMaps, np.ndarray]:
-    """Return untrained maps, in standardised units, and the rows they were made for.
+    """Return untrained maps, in standardised units, and their segments' centres.
 
     A feature gets a map if it follows one movable raw column. Under ℓ∞ it then has an
     interval of its own, which passes through a monotone map exactly. The maps therefore
     cost attacks and certificates nothing.
+
+    A centre is the mean of the column clipped to that segment.
     """
     inputs, attacked = job.rows, job.labels.attacked
     rng = np.random.default_rng(job.seed)
@@ -49,7 +51,13 @@ def place_knots(job: Job) -> tuple[ColumnMaps, np.ndarray]:
     padded = np.empty((2, len(maps), max((part.shape[1] for part in maps), default=1)))
     for row, part in enumerate(maps):
         padded[:, row] = part.take(np.arange(padded.shape[2]), axis=1, mode="clip")
-    return (columns, padded[0], padded[1]), clean
+    knots, values = padded
+    centres = np.empty_like(knots[:, 1:])
+    for k in range(centres.shape[1]):
+        centres[:, k] = (
+            clean[:, columns].clip(knots[:, k], knots[:, k + 1]).mean(axis=0)
+        )
+    return (columns, knots, values), centres
 
 
 @torch.no_grad()

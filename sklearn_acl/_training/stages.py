@@ -96,8 +96,8 @@ class Stages:
             return Backbone(recipe, (), self.generators, module)
         if recipe.column_maps:
             initial = self._each(place_knots, reads_budget=True)
-            if any(len(positions) for (positions, _, _), _ in initial):
-                maps = LearnedMaps(initial, recipe.device)
+            if any(len(centres) for _, centres in initial):
+                maps = LearnedMaps(initial, rows.n_features, recipe.device)
         widths = rows.n_features, *recipe.hidden_widths, recipe.width
         return Backbone(recipe, widths, self.generators, maps)
 
@@ -199,7 +199,7 @@ class Stages:
             return Embedding(
                 [identity], normalize, module=(front.export(), mean, scale)
             )
-        if isinstance(front, LearnedMaps) and len(front.initial[model][0]):
+        if isinstance(front, LearnedMaps) and len(front.initial[model][1]):
             positions, knots, values = front.to_numpy(model)
             knots = knots * scale[positions, None] + mean[positions, None]
             maps = positions, knots, values

@@ -84,8 +84,9 @@ def test_each_models_exported_maps_are_the_trained_ones():
     for positions, sample in zip(([0, 2], [1, 2]), rows, strict=True):
         knots, values = np.sort(rng.normal(size=(2, 2, 5)))
         knots[1, 3:], values[1, 3:] = knots[1, 2], values[1, 2]  # a shorter map
-        initial.append(((np.array(positions), knots, values), sample))
-    maps = LearnedMaps(initial, torch.device("cpu"))
+        centres = sample[:, positions, None].clip(knots[:, :-1], knots[:, 1:]).mean(0)
+        initial.append(((np.array(positions), knots, values), centres))
+    maps = LearnedMaps(initial, 3, torch.device("cpu"))
     for model, trained in enumerate(maps(torch.tensor(rows).float()).detach().numpy()):
         (positions, knots, values), exported = maps.to_numpy(model), rows[model].copy()
         exported[:, positions] = PiecewiseLinear(knots, values)(exported[:, positions])

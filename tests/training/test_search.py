@@ -40,6 +40,7 @@ FEW = np.where(np.arange(120) < 30, y, np.nan)
 COSTLY = ThreatModel(
     norm=2, categories={"country": ["de", "fr"]}, category_cost=0.5, classes=["fraud"]
 )
+WHOLE = ThreatModel(integer=["items"], bounds=({"items": 0}, None), blank=["amount"])
 
 
 def model(*first, **params):
@@ -70,8 +71,9 @@ def batch_sizes(monkeypatch):
         ((X, y), {"loss": "nt_xent", "positives": "neighbors"}, {}, [4]),
         ((X, y), {"loss": "hinge", "threat": ThreatModel(norm=1)}, {}, [4]),
         (orders(120), {"threat": COSTLY}, {"enc__epsilon": [0.6, 1.5]}, [4]),
+        (orders(120), {"threat": WHOLE}, {"enc__epsilon": [1, 2.5]}, [4]),
     ],
-    ids=["budgets", "seeds", "few labels", "probe", "l1", "raw frame"],
+    ids=["budgets", "seeds", "few labels", "probe", "l1", "raw frame", "integers"],
 )
 def test_each_model_of_a_batch_is_the_one_trained_alone(
     data, params, grid, sizes, batch_sizes, monkeypatch
