@@ -74,11 +74,13 @@ class Responses:
     def model(self) -> Model:
         return read_model(self.task)
 
-    def edits(self, index: int | None = None) -> Iterator[tuple[np.ndarray, Any]]:
+    def edits(
+        self, index: int | None = None, labels_only: bool = False
+    ) -> Iterator[tuple[np.ndarray, Any]]:
         """Yield each chunk's rows and δ, as `Model.perturbations` finds them."""
         attack = self._attack or self.model.default_attack()
         attack = replace(attack, verbose=self._verbose or attack.verbose)
-        for rows, found in self.model.perturbations(attack, index):
+        for rows, found in self.model.perturbations(attack, index, labels_only):
             if found.timed_out.any():
                 n_open = (
                     found.timed_out.sum() + self.task.attacked[rows[-1] + 1 :].sum()
@@ -102,7 +104,7 @@ class Responses:
         ]
         # A warning about an attack concerns every scorer that reads its result.
         with caught_warnings() as caught:
-            answers = starmap(model.query, self.edits(index))
+            answers = starmap(model.query, self.edits(index, names == ["predict"]))
             parts = [[each.call(method) for method in methods] for each in answers]
         self._found.warned += caught
         _repeat(caught)
@@ -112,11 +114,14 @@ class Responses:
         """Return a method's output on rows that were attacked to change `predict`."""
         estimator, found = self.task.estimator, self._found.outputs
         if method not in found:
+            # Labels then get their own search, whichever scorer comes first.
+            apart = {"predict"} if self.model.stops_at_boundary else set()
             names = {method}
-            if self._is_shared:
+            if self._is_shared and method not in apart:
                 names |= {name for name in _USUAL_METHODS if hasattr(estimator, name)}
                 if len(estimator.classes_) == 2 and self.model.scores.exist:
                     names.add(_AUC_SCORES)
+                names -= apart
             found.update(zip(names, self.outputs(list(names)), strict=True))
         return found[method].copy()
 

@@ -45,11 +45,13 @@ class Model(ABC):
         Whether the default attack finds the worst case in one step.
     is_relaxed : bool
         Whether `bound` stays short of the worst case even with time to spare.
+    stops_at_boundary : bool
+        Whether a search for labels alone is quicker, and leaves no worst scores.
     width : int
         How many numbers `bound` holds at once for each row.
     """
 
-    has_closed_form = is_relaxed = False
+    has_closed_form = is_relaxed = stops_at_boundary = False
     width = 1
 
     def __init__(self, task: AttackTask) -> None:
@@ -106,17 +108,21 @@ class Model(ABC):
         """Return the function from positions in a chunk, and their δ, to logits."""
         return lambda at, delta: self.query(chunk.rows[at.numpy()], delta).logits
 
-    def goal(self, chunk: Chunk, index: int | None = None) -> Goal:
+    def goal(
+        self, chunk: Chunk, index: int | None = None, labels_only: bool = False
+    ) -> Goal:
         """Return the goal of changing `predict` or, given its index, a class's AUC."""
         # Unlabelled rows cannot move, so any class will do for them.
         labels = self.task.labels[chunk.rows].clip(min=0)
         on_device = torch.tensor(labels, device=chunk.region.low.device)
         if index is None:
-            return Misclassify(on_device)
+            return Misclassify(
+                on_device, labels_only=labels_only and self.stops_at_boundary
+            )
         return ClassScore(on_device, index, self.scores.ranks_by_probability)
 
     def perturbations(
-        self, attack: Attack | None, index: int | None = None
+        self, attack: Attack | None, index: int | None = None, labels_only: bool = False
     ) -> Iterator[tuple[np.ndarray, Result]]:
         """Yield each chunk's row numbers, and what a search for a `goal` found."""
         attack, task = attack or self.default_attack(), self.task
@@ -128,8 +134,9 @@ class Model(ABC):
                     yield rows, Result(unmoved, timed_out=task.attacked[rows])
                     continue
                 chunk = task.chunk(rows, device)
+                goal = self.goal(chunk, index, labels_only)
                 with plain_autograd(device):
-                    found = self.search(attack, chunk, self.goal(chunk, index), bar)
+                    found = self.search(attack, chunk, goal, bar)
                 found = found._replace(timed_out=task.attacked[rows] & out_of_time())
                 if found.advice and index is None:
                     moves = chunk.region.movable().cpu().numpy() & ~found.timed_out
@@ -158,7 +165,7 @@ class Model(ABC):
         for index in indices:
             columns = slice(None) if index is None else slice(index, index + 1)
             has_scores = scores and (n_classes == 2 or index is not None)
-            for rows, found in self.perturbations(attack, index):
+            for rows, found in self.perturbations(attack, index, not scores):
                 answers = self.query(rows, found.edit)
                 total.timed_out[rows] |= found.timed_out
                 if labels and index is None:

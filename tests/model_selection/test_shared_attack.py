@@ -8,6 +8,7 @@ from copy import deepcopy
 
 import numpy as np
 import pytest
+from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_validate
 from sklearn.pipeline import make_pipeline
@@ -17,13 +18,14 @@ from sklearn_acl import (
     QueryAttack,
     ThreatModel,
     TrainingRecorder,
+    adversarial_examples,
     make_adversarial_scorer,
     make_gap_scorer,
     robustness_report,
 )
 from sklearn_acl._models.base import Model
 
-from ..helpers import blobs
+from ..helpers import blobs, fit_briefly, small_mlp
 
 AUC = make_adversarial_scorer(epsilon=0.3)
 ACCURACY = make_adversarial_scorer("accuracy", epsilon=0.3)
@@ -65,8 +67,23 @@ def test_a_fold_attacks_its_test_rows_once(calls, n_classes, n_attacks):
     assert calls["translated"] == [120, 180]
     assert calls["attacked"] == [120] * n_attacks + [180] * n_attacks
     for name, scorer in scoring.items():
-        alone = scorer(deepcopy(result["estimator"][0]), X[180:], y[180:])
+        model = clone(result["estimator"][0]).fit(X[:180], y[:180])
+        alone = scorer(model, X[180:], y[180:])
         assert result[f"test_{name}"][0] == alone
+
+
+def test_a_search_for_labels_alone_lends_no_scores():
+    X, y = blobs(60)
+    model, attacker = (
+        fit_briefly(small_mlp(), X, y),
+        {"epsilon": 1, "threat": ThreatModel(norm=2)},
+    )
+    names = "accuracy", "neg_log_loss", "roc_auc"
+    scorers = [make_adversarial_scorer(name, **attacker) for name in names]
+    alone = [scorer(deepcopy(model), X, y) for scorer in scorers]
+    assert [scorer(model, X, y) for scorer in scorers] == alone
+    assert [scorer(model, X, y) for scorer in scorers[::-1]] == alone[::-1]
+    assert alone[0] == model.score(adversarial_examples(model, X, y, **attacker), y)
 
 
 def test_a_report_translates_once(calls):

@@ -48,6 +48,13 @@ class NetworkModel(Model):
         super().__init__(task)
         self.network, self.width = network, widest_layer(network)
         self.is_relaxed = not network.is_linear
+        # Under ℓ∞ it saves less than sharing one search with the AUC does.
+        self.stops_at_boundary = (
+            self.is_relaxed
+            and len(self.estimator.classes_) == 2
+            and task.adversary.threat.norm != np.inf
+            and not (self.rule.has_threshold or network.unproven)
+        )
 
     def default_attack(self) -> Attack:
         return GradientAttack()
