@@ -1,8 +1,12 @@
 """Share an ℓ1 or ℓ2 budget between columns that each pass through a monotone map.
 
 A map may be flat for a while and then steep, so a column pays off only from some
-length of move on. With the later layers replaced by their gradient, the best lengths
-solve a multiple-choice knapsack problem, which no local step can do.
+length of move on, which no local step can find. Instead:
+
+1. Cut the budget, Σ |δ|ᵖ ≤ 1, into equal parts.
+2. Tabulate what each number of parts, spent on a column, does to that column's map.
+3. Weigh those changes by the gradient of the later layers, which makes them gains.
+4. Choose each column's parts. That is a multiple-choice knapsack problem.
 """
 
 from dataclasses import replace
@@ -14,11 +18,33 @@ from .._memory import slices
 from .local_network import LocalNetwork
 from .network import Affine, Monotone
 from .problem import Problem
+from .region import Region
 from .secants import finish, front_depth
+from .weights import affine
 
-_N_PARTS = 32  # into which the budget is cut
-_MAX_COLUMNS = 24  # that share it
+_N_PARTS = 32
+_MAX_COLUMNS = 24  # that share the budget
 _CELLS_PER_BATCH = 2**22
+
+
+def knapsack_starts(
+    problem: Problem, delta: Tensor, generator: torch.Generator
+) -> list[Tensor]:
+    """Solve it for the gradients at `delta`, halfway there and at a random point.
+
+    `delta` and each of the positions returned have shape (n_rows, n_coordinates).
+    """
+    if not (depth := _map_depth(problem.network)):
+        return []
+    others = delta / 2, problem.region.sample(generator)
+    rows, starts = torch.arange(len(problem), device=delta.device), []
+    width = max(delta.shape[1], problem.network.base.shape[1])
+    for batch in slices(len(problem), 2 * _N_PARTS * width, _CELLS_PER_BATCH):
+        solve = _Knapsack(problem.take(rows[batch]), depth).solve
+        # The gradient at a solution says more than one from far away.
+        twice = [solve(solve(point[batch])) for point in others]
+        starts.append(torch.stack([solve(delta[batch]), *twice]))
+    return list(torch.cat(starts, dim=1))
 
 
 def _map_depth(network: LocalNetwork) -> int:
@@ -32,107 +58,89 @@ def _map_depth(network: LocalNetwork) -> int:
     return depth
 
 
-def knapsack_starts(
-    problem: Problem, delta: Tensor, generator: torch.Generator
-) -> list[Tensor]:
-    """Solve it for the gradients at `delta`, halfway there and at a random point.
-
-    `delta` and each of the positions returned have shape (n_rows, n_coordinates).
-    """
-    if not _map_depth(problem.network):
-        return []
-    points = torch.stack([delta, delta / 2, problem.region.sample(generator)])
-    rows = torch.arange(len(problem), device=delta.device)
-    width = max(delta.shape[1], problem.network.base.shape[1])
-    for batch in slices(len(problem), 2 * _N_PARTS * width, _CELLS_PER_BATCH):
-        knapsack = _Knapsack(problem.take(rows[batch]))
-        for position, point in enumerate(points[:, batch]):
-            moves = knapsack.solve(point)
-            # The gradient at the solution says more than one from far away.
-            points[position, batch] = knapsack.solve(moves) if position else moves
-    return list(points)
-
-
 class _Knapsack:
-    """What each length of move makes of each map's output, for some rows.
+    """The tables of some rows, whose maps are the first `depth` layers.
 
-    Tables have shape (2, n_parts + 1, n_rows, width): down or up, by parts spent.
+    Attributes
+    ----------
+    moves : Tensor of shape (2, n_parts + 1, n_rows, n_coordinates)
+        How far each number of parts takes each coordinate down, and up.
+    changes : Tensor of shape (2, n_parts + 1, n_rows, n_outputs)
+        What those moves add to the maps' outputs.
     """
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, depth: int) -> None:
         network, region = problem.network, problem.region
-        self.problem = problem
-        self.maps = replace(network, layers=network.layers[: _map_depth(network)])
-        self.owners, self.is_owned = _owners(self.maps, region.high > region.low)
-        shares = torch.linspace(0, 1, _N_PARTS + 1).to(region.low)[:, None, None]
-        lengths = shares ** (1 / region.norm.order)
-        if region.radius is not None:
-            lengths = lengths * region.radius
-        if region.grid is not None:
-            whole = (lengths * region.grid + 1e-9).floor() / region.grid
-            lengths = torch.where(region.grid > 0, whole, lengths)
-        self.moves = torch.stack(
-            [(-lengths).maximum(region.low), lengths.minimum(region.high)]
-        )
+        self.problem, self.moves = problem, _moves(region)
+        self.maps = replace(network, layers=network.layers[:depth])
+        self.sources, self.has_one_source = _sources(self.maps, region)
+        # An output with one source does not notice that all coordinates move at once.
         clean = self.maps(region.zeros())
-        changes = [
-            (self.maps(move) - clean).float() for move in self.moves.flatten(0, 1)
-        ]
+        changes = [(self.maps(m) - clean).float() for m in self.moves.flatten(0, 1)]
         self.changes = torch.stack(changes).unflatten(0, (2, -1))
 
     def solve(self, point: Tensor) -> Tensor:
         """Return the best moves, (n_rows, n_coordinates), by a point's gradient."""
-        features = self.maps(point).requires_grad_()
-        logits = finish(self.problem.network, len(self.maps.layers), features)
-        (gradient,) = torch.autograd.grad(self.problem.goal(logits).sum(), features)
-        gains = self.changes.new_zeros(self.moves.shape).index_add_(
-            3, self.owners, self.changes * (gradient * self.is_owned).float()
-        )
-        goes_up = gains[1] > gains[0]
-        parts = _best_parts(gains.amax(dim=0))[None]
-        down, up = (moves.gather(0, parts)[0] for moves in self.moves)
-        return torch.where(goes_up.gather(0, parts)[0], up, down)
+        outputs = self.maps(point).requires_grad_()
+        logits = finish(self.problem.network, len(self.maps.layers), outputs)
+        (gradient,) = torch.autograd.grad(self.problem.goal(logits).sum(), outputs)
+        by_output = self.changes * (gradient * self.has_one_source).float()
+        gains = by_output.new_zeros(self.moves.shape)
+        gain_down, gain_up = gains.index_add_(3, self.sources, by_output)
+        parts = _best_parts(gain_down.maximum(gain_up))[None]
+        down, up = (moves.gather(0, parts) for moves in self.moves)
+        return up.where((gain_up > gain_down).gather(0, parts), down)[0]
 
 
-def _owners(maps: LocalNetwork, slides: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the coordinate that moves each output, and whether one alone does so.
+def _moves(region: Region) -> Tensor:
+    shares = torch.linspace(0, 1, _N_PARTS + 1).to(region.low)[:, None, None]
+    lengths = shares ** (1 / region.norm.order)
+    if region.radius is not None:
+        lengths = lengths * region.radius
+    if region.grid is not None:
+        whole = (lengths * region.grid + 1e-9).floor() / region.grid
+        lengths = torch.where(region.grid > 0, whole, lengths)
+    return torch.stack([(-lengths).maximum(region.low), lengths.minimum(region.high)])
 
-    Without the maps the layers are linear. An output of one coordinate then takes the
-    probes 1, j and j² to a geometric sequence, whose ratio is that coordinate's j.
-    """
-    affine = [layer for layer in maps.layers if isinstance(layer, Affine)]
-    linear = replace(maps, base=torch.zeros_like(maps.base[:1]), layers=affine)
-    j = torch.arange(slides.shape[1]).to(maps.base)
-    probes = torch.stack([0 * j, j**0, j, j**2]) * slides.any(dim=0)
-    zero, *outputs = linear(probes)
-    first, second, third = (output - zero for output in outputs)
-    owners = (second / first).nan_to_num().round().clamp(0, len(j) - 1)
-    is_owned = torch.isclose(third / first, owners**2, rtol=1e-6, atol=1e-6)
-    return owners.long(), is_owned
+
+def _sources(maps: LocalNetwork, region: Region) -> tuple[Tensor, Tensor]:
+    """Return the coordinate that moves each output, and whether one alone does so."""
+    slides = (region.high > region.low).any(dim=0).to(maps.base)
+    # Count the coordinates that lead to each unit, and add up their positions.
+    totals = torch.stack([slides, slides * torch.arange(len(slides)).to(slides)])
+    later = [layer.weight for layer in maps.layers if isinstance(layer, Affine)]
+    for weight in (maps.weight, *later):
+        totals = affine(totals, weight.abs().sign().to(totals), totals.new_zeros(()))
+    counts, positions = totals
+    return positions.where(counts == 1, 0).long(), counts == 1
 
 
 def _best_parts(gains: Tensor) -> Tensor:
-    """Solve the knapsack by dynamic programming over the most promising columns.
+    """Solve the knapsack by dynamic programming, over the most promising columns.
 
     `gains`, (n_parts + 1, n_rows, n_columns), is what a column yields for each number
     of parts. Return the parts that each column gets, (n_rows, n_columns).
     """
-    size, n_rows, n_columns = gains.shape
+    _, n_rows, n_columns = gains.shape
     # Between the gain and the gain per part, either of which can earn a place.
-    promise = (gains[1:] / torch.arange(1, size).to(gains).sqrt()[:, None, None]).amax(
-        0
-    )
+    spent = torch.arange(1, _N_PARTS + 1).to(gains)[:, None, None]
+    promise = (gains[1:] / spent.sqrt()).amax(dim=0)
     columns = promise.topk(min(_MAX_COLUMNS, n_columns)).indices
-    gains = gains.gather(2, columns.expand(size, -1, -1)).permute(2, 1, 0)
-    totals, choices = torch.zeros_like(gains[0]), []
-    for gain in gains.flip(2).contiguous():
-        # Window b holds the totals of b - n_parts to b parts.
-        padded = torch.nn.functional.pad(totals, (size - 1, 0), value=-torch.inf)
-        totals, choice = (padded.unfold(1, size, 1) + gain[:, None]).max(dim=2)
-        choices.append(size - 1 - choice)
+    shortlist = gains.gather(2, columns.expand(_N_PARTS + 1, -1, -1)).permute(2, 1, 0)
+
+    # totals[row, b] is the most that the columns so far gain with b parts.
+    totals, choices = torch.zeros_like(shortlist[0]), []
+    for gain in shortlist.flip(2).contiguous():  # gain[row, i] is for n_parts - i parts
+        padded = torch.nn.functional.pad(totals, (_N_PARTS, 0), value=-torch.inf)
+        # rest[row, b, i] is the earlier columns' total with what that leaves of b.
+        rest = padded.unfold(1, _N_PARTS + 1, 1)
+        totals, i = (rest + gain[:, None]).max(dim=2)
+        choices.append(_N_PARTS - i)
+
+    # Walk back from the last column, with the whole budget.
     parts = columns.new_zeros(n_rows, n_columns)
-    left = columns.new_full((n_rows, 1), size - 1)
-    for column, choice in zip(columns.T.flip(0), choices[::-1], strict=True):
+    left = columns.new_full((n_rows, 1), _N_PARTS)
+    for column, choice in zip(columns.T.flip(0), reversed(choices), strict=True):
         taken = choice.gather(1, left)
         parts.scatter_(1, column[:, None], taken)
         left = left - taken

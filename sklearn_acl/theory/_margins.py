@@ -6,11 +6,9 @@ from math import prod
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from .._memory import slices
 from .._models.network.relaxation import Relaxation
-from .._models.network.relaxation.sphere import Sphere
 from .._search import NORMS, LocalNetwork, Region
 from .._training import Embedding
 from .._translate import Network, PiecewiseLinear, numeric_columns
@@ -70,15 +68,13 @@ class TupleMargins:
         return self.attacker.radius_after(first) * prod(map(spectral_norm, rest))
 
     @cached_property
-    def _network(self) -> Network:
-        columns = numeric_columns(len(self.attacker.budget))
-        return self.embedding.translate(columns).compile()
+    def _function(self) -> Embedding:
+        return self.embedding._replace(normalize=self.temperature is not None)
 
     @cached_property
-    def _main_axis(self) -> Tensor:
-        """Taken from the weights. The rows would make tuples depend on each other."""
-        weight = torch.tensor(self.embedding.layers[-1][0], dtype=torch.float64)
-        return torch.linalg.svd(weight, full_matrices=False).U[:, 0]
+    def _network(self) -> Network:
+        columns = numeric_columns(len(self.attacker.budget))
+        return self._function.translate(columns).compile()
 
     def _cells_per_tuple(self, n_members: int) -> int:
         widths = [len(weight) for weight, _ in self.embedding.layers]
@@ -87,20 +83,18 @@ class TupleMargins:
     def _lowest(self, tuples: np.ndarray) -> np.ndarray:
         """Bound the margins, (n, k), of tuples of shape (n, 2 + k, n_features)."""
         n, n_members, n_features = tuples.shape
-        embedding = self.embedding._replace(normalize=self.temperature is not None)
-        embedded = embedding(tuples.reshape(-1, n_features)).reshape(n, n_members, -1)
+        embedded = self._function(tuples.reshape(-1, n_features)).reshape(
+            n, n_members, -1
+        )
         differences = embedded[:, 1:2] - embedded[:, 2:]  # (n, k, n_components)
         rows = torch.arange(n).repeat_interleave(n_members - 2)
         weights = torch.tensor(differences).flatten(0, 1)
-        lengths = np.linalg.norm(differences, axis=2)
-        relaxation = self._relax(tuples[:, 0])
+        relaxed = self._relax(tuples[:, 0]).lowest(rows, weights).view(n, -1).numpy()
         if self.temperature is not None:
-            sphere = Sphere(relaxation, self._main_axis)
-            bounds = sphere.lowest(rows, weights, needed=weights.new_zeros(len(rows)))
-            return np.maximum(bounds.view(n, -1).numpy(), -lengths) / self.temperature
+            return relaxed / self.temperature
         # The relaxation is usually the tighter bound, but not for a large ε.
         clean = (embedded[:, :1] * differences).sum(axis=2)
-        relaxed = relaxation.lowest(rows, weights).view(n, -1).numpy()
+        lengths = np.linalg.norm(differences, axis=2)
         return np.maximum(relaxed, clean - self._max_shift * lengths)
 
     def _relax(self, anchors: np.ndarray) -> Relaxation:

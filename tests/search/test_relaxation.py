@@ -13,7 +13,6 @@ from sklearn.metrics import roc_auc_score
 from sklearn_acl._evaluation import intervals
 from sklearn_acl._models.network.relaxation import Relaxation
 from sklearn_acl._models.network.relaxation.lines import enclose
-from sklearn_acl._models.network.relaxation.logits import LogitBounds
 from sklearn_acl._search import Region
 from sklearn_acl._search.local_network import LocalNetwork
 from sklearn_acl._search.network import Activation, Affine, Normalize, PiecewiseLinear
@@ -79,12 +78,9 @@ def test_bounds_lie_below_the_truth(normalize, seed, reach, n_hidden, n_componen
     network = random_network(rng, reach, n_hidden, n_components, normalize)
     weights = torch.tensor(rng.normal(size=(N_ROWS, 3 if normalize else n_components)))
     truth = sampled_minimum(network, weights)
-    bounds, rows = LogitBounds(network, box()), torch.arange(N_ROWS)
-    for needed in truth - 0.05, truth + 0.05:
-        for tune in False, True:
-            assert (
-                bounds.lowest(rows, weights, needed, tune=tune) <= truth + 1e-9
-            ).all()
+    bounds, rows = Relaxation(network, box()), torch.arange(N_ROWS)
+    for tune in False, True:
+        assert (bounds.lowest(rows, weights, tune=tune) <= truth + 1e-9).all()
 
 
 def staircase(rng, width):
@@ -139,14 +135,15 @@ def test_a_box_passes_through_maps_of_single_columns_without_loss():
     torch.testing.assert_close(bounds, sampled_minimum(network, weights))
 
 
-def test_tuning_tightens():
+@pytest.mark.parametrize("normalize", [False, True])
+def test_tuning_tightens(normalize):
     rng = np.random.default_rng(0)
-    network = random_network(rng, 1, 2, 3, normalize=False)
-    query = torch.arange(N_ROWS), torch.tensor(rng.normal(size=(N_ROWS, 3))), None
-    bounds = LogitBounds(network, box())
+    network = random_network(rng, 0.2 if normalize else 1, 2, 3, normalize)
+    query = torch.arange(N_ROWS), torch.tensor(rng.normal(size=(N_ROWS, 3)))
+    bounds = Relaxation(network, box())
     gain = bounds.lowest(*query, tune=True) - bounds.lowest(*query)
     assert gain.min() >= 0
-    assert gain.max() > 0.1
+    assert gain.max() > (1e-3 if normalize else 0.1)
 
 
 @pytest.mark.parametrize("centre", [(3.0, 4.0), (-1.0, 4.0)])
@@ -156,8 +153,8 @@ def test_the_cosine_of_a_square_is_decided_at_its_corner(centre):
     network = LocalNetwork(torch.tensor([centre] * N_ROWS).double(), eye, layers)
     weights = eye[[1] * N_ROWS]
     needed = sampled_minimum(network, weights) - 1e-6
-    bounds = LogitBounds(network, box())
-    assert (bounds.lowest(torch.arange(N_ROWS), weights, needed) > needed).all()
+    bounds = Relaxation(network, box())
+    assert (bounds.lowest(torch.arange(N_ROWS), weights) > needed).all()
 
 
 def test_the_worked_lower_limit_of_certified_accuracy(monkeypatch):

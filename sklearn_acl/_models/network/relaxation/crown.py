@@ -23,7 +23,7 @@ from ...._search.region import Region
 from ...._search.weights import times, weight_rows
 from .domain import InputSet, Perturbations
 from .lines import Lines, chord, enclose, is_relu, steepest_secants, widened
-from .normalized import Normalized
+from .normalized import Normalized, on_principal_axes
 
 _CACHED_CELLS = 2**16  # few enough to stay in the processor's cache
 _MIN_QUERIES = 32
@@ -54,11 +54,15 @@ class Relaxation:
     last_low, last_high : Tensor of shape (n_rows, n_inputs)
         The range of that layer's inputs.
     clean_outputs : Tensor of shape (n_rows, n_outputs)
+    is_constant : Tensor of shape (n_rows,)
+        The rows whose outputs no perturbation changes.
     """
 
     def __init__(self, network: LocalNetwork, region: Region) -> None:
+        network = on_principal_axes(network)
         self.network, self.region = replace(network, layers=()), region
         self.clean_outputs, self._is_box = network.base, isinstance(region.norm, LInf)
+        self.is_constant = torch.zeros_like(network.base[:, 0], dtype=torch.bool)
         self._start(Perturbations(region), network.weight, network.base)
         # The inputs of the last layer that each depend on a coordinate of their own.
         self._separate = region.separate()
@@ -119,7 +123,7 @@ class Relaxation:
         """Make an affine layer the first, which reads `domain`."""
         self._domain, self._stages = domain, list[_Stage]()
         self.last_weight, self.last_bias = weight, bias
-        self.last_low, self.last_high = domain.hull()
+        self._set_range(*domain.hull())
         self._separate = torch.zeros_like(self.last_low[0], dtype=torch.bool)
 
     def _append_monotone(self, layer: Monotone, affine: Affine) -> None:
@@ -142,7 +146,11 @@ class Relaxation:
             self._separate = self._separate[live]
         self._stages.append(stage)
         self.last_weight, self.last_bias = weight, affine.bias
+        self._set_range(low, high)
+
+    def _set_range(self, low: Tensor, high: Tensor) -> None:
         self.last_low, self.last_high = low, high
+        self.is_constant = self.is_constant | (low == high).all(dim=1)
 
     def _enclose(self, layer: Monotone, low: Tensor, high: Tensor) -> Lines:
         parts = layer.parts if isinstance(layer, SideBySide) else [layer]
@@ -242,6 +250,8 @@ class Relaxation:
         """
         lines = self._lines(rows)
         slopes = [part.lower_slope for part in lines]
+        if not lines:  # any ReLUs lie before a normalisation
+            return shift + self._domain.lowest(rows, weights, tune=True)
         best = self._bound(rows, weights, shift, lines=lines)
         if not any(part.tunable.any() for part in lines):
             return best

@@ -16,8 +16,13 @@ class InputSet(Protocol):
     def hull(self) -> tuple[Tensor, Tensor]:
         """Return the ends of a box around each row's set, (n_rows, width) each."""
 
-    def lowest(self, rows: Tensor, weights: Tensor, *, rough: bool = False) -> Tensor:
-        """Bound `weights` · x from below, differentiably. `rough` is cheaper."""
+    def lowest(
+        self, rows: Tensor, weights: Tensor, *, rough: bool = False, tune: bool = False
+    ) -> Tensor:
+        """Bound `weights` · x from below, differentiably.
+
+        `rough` is cheaper, and `tune` tighter.
+        """
 
     def minimizer(self, rows: Tensor, weights: Tensor) -> Tensor:
         """Return a perturbation at which `weights` · x comes near its minimum."""
@@ -32,7 +37,9 @@ class Perturbations:
     def hull(self) -> tuple[Tensor, Tensor]:
         return self.region.hull()
 
-    def lowest(self, rows: Tensor, weights: Tensor, *, rough: bool = False) -> Tensor:
+    def lowest(
+        self, rows: Tensor, weights: Tensor, *, rough: bool = False, tune: bool = False
+    ) -> Tensor:
         return -self.region.take(rows).upper_bound(-weights, tight=not rough)
 
     def minimizer(self, rows: Tensor, weights: Tensor) -> Tensor:

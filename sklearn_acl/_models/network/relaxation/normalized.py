@@ -6,14 +6,17 @@ before can bound. Every γ and plane give a valid bound, and Dinkelbach's method
 fractional programs improves them.
 """
 
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 from torch.nn.functional import pad
 
-from ...._search.network import Normalize
+from ...._search.local_network import LocalNetwork, is_preprocessing
+from ...._search.network import Affine, Normalize
+from ...._search.weights import dense
 from ...._translate import MIN_NORM
 from .whole_steps import WholeSteps, can_list_steps
 
@@ -27,6 +30,27 @@ _DUAL_NORMS = {1: torch.inf, 2: 2, torch.inf: 1}
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:
     return (a * b).sum(dim=-1)
+
+
+def on_principal_axes(network: LocalNetwork) -> LocalNetwork:
+    """Rotate an embedding of unit length, and turn it back in the head that reads it.
+
+    Hidden units move together, so a box around the embedding is far smaller along the
+    axis that the head reads most, and then the principal axes of the layer before.
+    """
+    layers: list[Any] = list(network.layers)
+    if len(layers) < 4 or is_preprocessing(layers[-4]):
+        return network
+    *body, last, scaling, head = layers
+    is_euclidean = isinstance(scaling, Normalize) and scaling.norm == 2
+    if not (is_euclidean and scaling.width == len(last.bias)):
+        return network
+    weight, readout = dense(last.weight), dense(head.weight)
+    main = torch.linalg.svd(readout.T @ readout @ weight).U[:, :1]
+    axes = torch.linalg.qr(torch.cat([main, torch.linalg.svd(weight).U], dim=1)).Q
+    last = Affine((axes.T @ weight).numpy(), (last.bias @ axes).numpy())
+    head = Affine((readout @ axes).numpy(), head.bias.numpy())
+    return replace(network, layers=[*body, last, scaling, head])
 
 
 class Normalized:
@@ -69,9 +93,11 @@ class Normalized:
         high[:, : self.width] = -self._over_length(-self._high.T).T.clamp_min(-1)
         return low, high
 
-    def lowest(self, rows: Tensor, weights: Tensor, *, rough: bool = False) -> Tensor:
+    def lowest(
+        self, rows: Tensor, weights: Tensor, *, rough: bool = False, tune: bool = False
+    ) -> Tensor:
         n_iterations = _ROUGH_ITERATIONS if rough else _ITERATIONS
-        bound = self._lowest_ratio(rows, weights[:, : self.width], n_iterations)
+        bound = self._lowest_ratio(rows, weights[:, : self.width], n_iterations, tune)
         if (carried := weights[:, self.width :]).numel():
             padded = pad(carried, (self.width, 0))
             bound = bound + self.inputs.lowest(rows, padded, rough=rough)
@@ -93,12 +119,15 @@ class Normalized:
         length = torch.where(value > 0, self._longest[rows], self._shortest[rows])
         return value / length.clamp_min(MIN_NORM)
 
-    def _lowest_ratio(self, rows: Tensor, weights: Tensor, n_iterations: int) -> Tensor:
+    def _lowest_ratio(
+        self, rows: Tensor, weights: Tensor, n_iterations: int, tune: bool
+    ) -> Tensor:
         """Bound `weights` · x / ‖x‖ from below, (n_queries,)."""
         bound = -vector_norm(weights, _DUAL_NORMS[self.norm], dim=1)
-        bound = bound.maximum(
-            self._over_length(self._lowest_input(rows, weights), rows)
-        )
+        least = self._lowest_input(rows, weights, tune)
+        bound = bound.maximum(self._over_length(least, rows))
+        if self.norm == 2:
+            bound = bound.maximum(self._within_cone(rows, weights, least))
         if self._steps is not None:
             listed = self._steps.lowest_ratio(rows, weights, n_iterations + 1)
             is_valid = self._steps.shortest[rows] > MIN_NORM
@@ -107,7 +136,7 @@ class Normalized:
         avoids_zero = self._shortest[rows] > MIN_NORM
         fixed = query = weights.detach()
         point = self.inputs.clean_outputs[rows, : self.width]
-        for _ in range(n_iterations - 1):
+        for turn in range(n_iterations - 1):
             vertex = self.inputs.outputs_at_minimizer(rows, self._padded(query))
             vertex = vertex[:, : self.width]
             level, point = self._line_search(rows, fixed, point, vertex)
@@ -115,11 +144,25 @@ class Normalized:
             slope = torch.where(level[:, None] < 0, self._plane_below(point), slope)
             tilt = level[:, None] * slope
             excess = (
-                self._lowest_input(rows, weights - tilt) - level.clamp_min(0) * shift
+                self._lowest_input(
+                    rows, weights - tilt, tune and turn == n_iterations - 2
+                )
+                - level.clamp_min(0) * shift
             )
             improved = bound.maximum(level + self._over_length(excess, rows))
             bound, query = torch.where(avoids_zero, improved, bound), fixed - tilt
         return bound
+
+    def _within_cone(self, rows: Tensor, weights: Tensor, least: Tensor) -> Tensor:
+        """Set `least`, of `weights` · x, against how far x strays from that direction.
+
+        It is tight where the weights lie along the first axis.
+        """
+        size, reach = weights.norm(dim=1), self._high.maximum(-self._low)[rows]
+        leak = weights[:, 1:].norm(dim=1) * reach[:, 0]
+        is_ahead = least > MIN_NORM * size
+        length = least.where(is_ahead, 1).hypot(size * reach[:, 1:].norm(dim=1) + leak)
+        return (size * least / length).where(is_ahead, -torch.inf)
 
     def _line_search(
         self, rows: Tensor, weights: Tensor, start: Tensor, end: Tensor
@@ -161,8 +204,10 @@ class Normalized:
         largest = point.abs().argmax(dim=1, keepdim=True)
         return torch.zeros_like(point).scatter(1, largest, 1.0) * point.sign()
 
-    def _lowest_input(self, rows: Tensor, weights: Tensor) -> Tensor:
-        return self.inputs.lowest(rows, self._padded(weights))
+    def _lowest_input(
+        self, rows: Tensor, weights: Tensor, tune: bool = False
+    ) -> Tensor:
+        return self.inputs.lowest(rows, self._padded(weights), tune=tune)
 
     def _padded(self, weights: Tensor) -> Tensor:
         return pad(weights, (0, self._input_range[0].shape[1] - self.width))
