@@ -25,7 +25,7 @@ from sklearn_acl import (
     robust_refit,
 )
 
-from .helpers import orders, orders_preprocessor
+from .helpers import orders, orders_preprocessor, pipeline
 
 ROOT = Path(__file__).parents[1]
 
@@ -64,6 +64,10 @@ for search in (
     assert "QueryAttack" in repr(search.scoring)
 sklearn_acl.to_onnx(sklearn_acl.forget_training_rows(search), X)
 
+raw = pickle.loads((folder / "raw").read_bytes())
+assert_allclose(raw["model"].predict_proba(X), raw["probabilities"])
+sklearn_acl.to_onnx(raw["model"], X)
+
 old = pickle.loads((saved / "format_1.pickle").read_bytes())
 for encoder, embedding in old["encoders"]:
     head = LogisticRegression().fit(embedding, embedding[:, 0] > embedding[:, 0].mean())
@@ -83,7 +87,11 @@ def search():
     """It holds every class that a saved model can name."""
     threat = ThreatModel(scale={"amount": 1, "items": 1, "age": 1, "is_new": 0})
     encoder = AdversarialContrastiveEncoder(
-        preprocessor=orders_preprocessor(), threat=threat, max_iter=1, random_state=0
+        preprocessor=orders_preprocessor(),
+        threat=threat,
+        epsilon=0.1,
+        max_iter=1,
+        random_state=0,
     )
     head = LabeledOnly(FixedThresholdClassifier(LogisticRegression(), threshold=0.6))
     attacker = {"epsilon": 0.1, "threat": threat}
@@ -107,6 +115,9 @@ def test_todays_and_the_first_releases_models_are_served(search, tmp_path):
     expected = X, search.predict_proba(X), search.predict(X)
     (tmp_path / "expected").write_bytes(pickle.dumps(expected))
     (tmp_path / "pickle").write_bytes(pickle.dumps(search))
+    model = pipeline(max_iter=1).fit(*orders())
+    raw = {"model": model, "probabilities": model.predict_proba(X)}
+    (tmp_path / "raw").write_bytes(pickle.dumps(raw))
     joblib.dump(search, tmp_path / "joblib")
     skops.io.dump(search, tmp_path / "skops")
     command = [sys.executable, "-c", SERVER, tmp_path, ROOT / "tests" / "saved"]

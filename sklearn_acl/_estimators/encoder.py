@@ -372,6 +372,8 @@ class AdversarialContrastiveEncoder(
             if "layers_" in state:
                 state |= {"_layers_": state.pop("layers_"), "_maps_": None}
                 state["reference_sample_weight_"] = None
+        if version < 3:
+            state = {"monotonic_cst": None, **state}
         if version < 3 and state["hidden_layer_sizes"] != "auto":  # it meant no maps
             state["column_maps"] = state["column_maps"] is True
         if version < 3 and "_layers_" in state:

@@ -101,7 +101,9 @@ def test_what_only_resembles_that_auc_keeps_its_own_meaning(uneven, scorer):
     model, _, labels = uneven
     moved = adversarial_examples(*uneven, epsilon=0.5)
     score = make_adversarial_scorer(scorer, epsilon=0.5)(*uneven)
-    assert score == scorer(model, moved, labels)
+    # The scorer's attack goes on past the boundary, where that for labels stops.
+    assert -0.01 < score - scorer(model, moved, labels) <= 0
+    assert abs(score - make_adversarial_scorer(epsilon=0.5)(*uneven)) > 0.01
 
 
 @pytest.mark.parametrize("names", [np.arange(3), np.array(["a", "b", "new"])])
