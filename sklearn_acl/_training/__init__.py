@@ -1,6 +1,5 @@
 """From rows, labels and a threat to the weights of an encoder."""
 
-from .._data.spread import spread
 from .._translate.embedding import Embedding, Layer
 from .fit import Trainer
 from .job import Job
@@ -21,6 +20,5 @@ __all__ = [
     "corrupt",
     "n_neighbors",
     "nearest_neighbors",
-    "spread",
     "standard_scale",
 ]

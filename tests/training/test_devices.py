@@ -71,10 +71,11 @@ def test_every_gradient_is_taken_on_the_gpu(device, monkeypatch):
 def test_queries_and_certificates_work_beside_a_gpu():
     X, y = blobs()
     attack = QueryAttack(n_queries=20)
-    queried = make_adversarial_scorer("accuracy", epsilon=0.3, attack=attack)
+    attacker = {"epsilon": 0.3, "threat": ThreatModel()}
+    queried = make_adversarial_scorer("accuracy", attack=attack, **attacker)
     with FakeGpu():
         model = fit("l2", "cuda")
-        assert 0.5 < certify(model, X, y, epsilon=0.3).accuracy <= queried(model, X, y)
+        assert 0.5 < certify(model, X, y, **attacker).accuracy <= queried(model, X, y)
 
 
 def test_the_stand_in_refuses_what_cuda_refuses():
