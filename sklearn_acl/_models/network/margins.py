@@ -7,7 +7,7 @@ from torch import Tensor
 from ..._search import LocalNetwork, Region
 from ..._translate import probabilities
 from .decision import Decision
-from .relaxation import LogitBounds
+from .relaxation import Relaxation
 
 # Up to here, a linear model can afford a bound for each pair of classes.
 MAX_PAIRED_CLASSES = 64
@@ -40,8 +40,8 @@ class Margins:
         labels: np.ndarray,
         decision: Decision,
     ) -> None:
-        self._bounds, self._is_linear = LogitBounds(network, region), not network.layers
-        self.is_constant = self._bounds.is_constant().numpy()
+        self._bounds, self._is_linear = Relaxation(network, region), not network.layers
+        self.is_constant = self._bounds.is_constant.numpy()
         self._labels, self._link = torch.tensor(labels), decision.link
         self._slack = torch.tensor(decision.slack)
         offsets = torch.tensor(decision.offsets)
@@ -49,7 +49,7 @@ class Margins:
         self._own = self._eye[self._labels]
         self._is_own = self._own.bool()
         self._needed = offsets - offsets[self._labels, None]
-        self.lowest = self._bound_sums(self._own, -self._eye, self._needed)
+        self.lowest = self._bound_sums(self._own, -self._eye)
         if not self._is_linear:
             self._tune()
 
@@ -90,29 +90,28 @@ class Margins:
     def _tune_margins(self, wanted: Tensor) -> None:
         rows, rivals = wanted.nonzero().T
         weights = self._own[rows] - self._eye[rivals]
-        tuned = self._bound(rows, weights, self._needed[wanted], tune=True)
+        tuned = self._bound(rows, weights, tune=True)
         self.lowest[wanted] = self.lowest[wanted].maximum(tuned)
 
     def _extreme_logits(self, signs: Tensor) -> Tensor:
         """Bound logits from below where `signs` is 1, and from above where it is -1."""
         rows = torch.arange(len(signs))
         columns = [
-            sign * self._bound(rows, sign[:, None] * axis, torch.zeros_like(sign))
+            sign * self._bound(rows, sign[:, None] * axis)
             for sign, axis in zip(signs.T, self._eye, strict=True)
         ]
         return torch.stack(columns, dim=1)
 
     def _worst_softmax(self) -> Tensor:
         """A class's probability is 1 / Σ exp(another logit - its own)."""
-        zeros = torch.zeros_like(self.lowest)
         if self._is_linear and len(self._eye) <= MAX_PAIRED_CLASSES:
             differences = (
-                self._bound_sums(-axis.expand_as(zeros), self._eye, zeros)
+                self._bound_sums(-axis.expand_as(self._own), self._eye)
                 for axis in self._eye
             )
         else:
             # Going by way of the row's own class takes 2K bounds in place of K².
-            over_own = self._bound_sums(-self._own, self._eye, zeros)
+            over_own = self._bound_sums(-self._own, self._eye)
             differences = (
                 (over_own + margin[:, None]) * (1 - axis)
                 for margin, axis in zip(self.lowest.T, self._eye, strict=True)
@@ -129,22 +128,17 @@ class Margins:
         lowest, highest = low / (low + high @ others), high / (high + low @ others)
         return torch.where(self._is_own, lowest.nan_to_num(0), highest.nan_to_num(1))
 
-    def _bound_sums(self, by_row: Tensor, by_class: Tensor, needed: Tensor) -> Tensor:
+    def _bound_sums(self, by_row: Tensor, by_class: Tensor) -> Tensor:
         """Bound (`by_row`[i] + `by_class`[j]) · logits for each row i and class j."""
-        bounds = torch.zeros_like(needed)
+        bounds = torch.zeros_like(by_row)
         for column, axis in enumerate(by_class):
             weights = by_row + axis
             rows = weights.any(dim=1).nonzero().ravel()
-            bounds[rows, column] = self._bound(
-                rows, weights[rows], needed[rows, column]
-            )
+            bounds[rows, column] = self._bound(rows, weights[rows])
         return bounds
 
-    def _bound(
-        self, rows: Tensor, weights: Tensor, needed: Tensor, tune: bool = False
-    ) -> Tensor:
-        slack = self._slack[rows]
-        bound = self._bounds.lowest(rows, weights, needed + slack, tune=tune) - slack
+    def _bound(self, rows: Tensor, weights: Tensor, tune: bool = False) -> Tensor:
+        bound = self._bounds.lowest(rows, weights, tune=tune) - self._slack[rows]
         # An unbounded input can overflow on the way, which proves nothing.
         return bound.nan_to_num(-_UNBOUNDED, -_UNBOUNDED, -_UNBOUNDED).clamp_min(
             -_UNBOUNDED
