@@ -44,7 +44,7 @@ def sort_columns(table: Table, threat: ThreatModel) -> tuple[list[str], list[lis
     counts = Counter(names)
     is_repeated = np.array([counts[name] > 1 for name in names])
     reject(table, is_repeated, "X repeats the names of {}. Rename or drop them.")
-    listed = defaultdict(list)
+    listed: dict[int, list[Any]] = defaultdict(list)
     for field in ("categories", "fill"):
         for key, values in (getattr(threat, field) or {}).items():
             listed[find_column(table, key, field)] += values

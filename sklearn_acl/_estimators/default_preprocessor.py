@@ -125,7 +125,7 @@ def _numbers(table: Table) -> Matrix:
         cells[:, column] = np.array(values, float)[cells[:, column].astype(int)]
     reject(
         table,
-        np.isinf(extremes(cells)).any(axis=0),
+        np.logical_or(*np.isinf(extremes(cells))),
         "X holds infinity in {}. Replace it by a number, or by NaN for a gap.",
     )
     return cells

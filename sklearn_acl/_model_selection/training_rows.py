@@ -92,7 +92,8 @@ def forget_training_rows(estimator: BaseEstimator) -> BaseEstimator:
             continue
         seen.add(id(item))
         if isinstance(item, AdversarialContrastiveEncoder | TrainingRecorder):
-            vars(item).update(dict.fromkeys(vars(item).keys() & ROW_ATTRIBUTES))
+            for name in vars(item).keys() & ROW_ATTRIBUTES:
+                setattr(item, name, None)
         pending += _parts(item)
     return estimator
 
