@@ -12,6 +12,8 @@ import subprocess
 import sys
 import time
 import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -79,11 +81,19 @@ def default_pipeline() -> Job:
     )
 
 
+def under_norm(job: Callable[[], Job], norm: int, epsilon: float) -> Job:
+    model, X, y, _ = job()
+    options = {"epsilon": epsilon, "threat": acl.ThreatModel(norm=norm)}
+    return model, X[:1500], y[:1500], options
+
+
 JOBS = {
     "200 queries, 50 rows of a 500-column DataFrame": wide_frame,
     "Switching among 6,000 levels, 10 rows": many_levels,
     "ℓ∞, 3,000 rows, MLPClassifier": plain_network,
     "ℓ∞, 3,000 rows, each release's default Pipeline": default_pipeline,
+    "ℓ2, 1,500 rows, MLPClassifier": partial(under_norm, plain_network, 2, 0.8),
+    "ℓ1, 1,500 rows, MLPClassifier": partial(under_norm, plain_network, 1, 2),
 }
 
 

@@ -21,6 +21,7 @@ Logits = Callable[[Tensor, Tensor], Tensor]
 _ROWS_PER_CALL = 1024
 _CELLS_PER_CALL = 2**19
 _MIN_ROUNDS = 50
+_MAX_CROSSOVERS = 60
 _QUERIES_PER_STEP = 40  # of a gradient attack that ends in a random search
 _SWEEP_SHARE = 0.4  # of the queries, at most, goes to edits of one column
 
@@ -31,13 +32,15 @@ def random_search(
     goal: Goal,
     attack: QueryAttack,
     progress: Progress,
-    start: Tensor | None = None,
+    *given: Tensor | None,
 ) -> Tensor:
-    """Return the best legal δ found, (n_rows, n_coordinates), from `start` or 0."""
-    result = region.zeros() if start is None else start.clone()
-    value = check_scores(
-        goal(logits(torch.arange(len(result), device=result.device), result))
-    )
+    """Return the best legal δ found, (n_rows, n_coordinates), from 0 or `given` δs."""
+    starts = [start for start in given if start is not None]
+    everyone = torch.arange(len(region.low), device=region.low.device)
+    best = Best.none(region.zeros())
+    for start in starts or [region.zeros()]:
+        best.offer(start, check_scores(goal(logits(everyone, start))))
+    result, value = best.delta, best.value
     rows = region.movable().nonzero().ravel()
     progress.advance(len(result) - len(rows))
     if len(rows):
@@ -49,10 +52,12 @@ def random_search(
             attack,
             progress,
         )
-        if region.norm.order < math.inf and start is None:
+        if region.norm.order < math.inf and not starts:
             search.sweep_columns()
-        if region.switches is not None and start is None:
+        if region.switches is not None and not starts:
             search.sweep_levels(region.switches)
+        if len(starts) > 1:
+            search.cross([start[rows] for start in starts])
         search.climb()
         result[rows] = search.best.delta
     return result
@@ -74,7 +79,7 @@ def finish_by_queries(
             random_state=attack.random_state,
         ),
         Progress(),
-        start=delta,
+        delta,
     )
 
 
@@ -142,6 +147,18 @@ class _RandomSearch:
             forced = levels.repeat_interleave(len(self.best.delta))[:, None]
             positions = switches.force_levels(positions, forced)
             self._query(positions.view(len(levels), *self.best.delta.shape))
+
+    def cross(self, starts: list[Tensor]) -> None:
+        """Give the best δ some moves of each start in turn, or a blend of the two."""
+        for turn in range(min(_MAX_CROSSOVERS, self.n_left)):
+            if out_of_time():
+                return
+            other = starts[turn % len(starts)]
+            blend = self.best.delta.lerp(other, 0.25 * (turn % 2))
+            draws = torch.rand(
+                other.shape, generator=self._generator, dtype=other.dtype
+            )
+            self._query(other.where(draws.to(other.device) < 0.3, blend)[None])
 
     def climb(self) -> None:
         """Mutate the best δ, and keep what the model does no better on."""

@@ -18,7 +18,8 @@ from sklearn_acl import GradientAttack, QueryAttack, ThreatModel, adversarial_ex
 from sklearn_acl._models.read import read_model
 from sklearn_acl._models.task import AttackTask
 from sklearn_acl._progress import Progress
-from sklearn_acl._search import Misclassify
+from sklearn_acl._search import NORMS, Misclassify, Region
+from sklearn_acl._search.random_search import random_search
 
 from ..helpers import blobs, fit_briefly, small_encoder, small_mlp
 
@@ -190,6 +191,25 @@ def test_queries_find_the_closed_form_of_a_shared_budget(norm, dual):
     )
     shift = lead(model, X, y) - lead(model, moved, y)
     np.testing.assert_allclose(shift, np.linalg.norm(model.coef_[0], dual))
+
+
+def test_queries_combine_the_best_parts_of_several_starts():
+    """Each start has the worst value, far inside the box, in half of the columns."""
+    ones = torch.ones(5, 4, dtype=torch.float64)
+    worst, half = 0.37 * ones, torch.tensor([1, 1, 0, 0])
+
+    def logits(rows, delta):
+        return torch.stack([0 * rows, (delta == 0.37).sum(dim=1)], dim=1).double()
+
+    region, goal = (
+        Region(NORMS[np.inf], -ones, ones),
+        Misclassify(torch.zeros(5).long()),
+    )
+    starts = worst * half, worst * (1 - half)
+    found = random_search(
+        logits, region, goal, QueryAttack(n_queries=60), Progress(), *starts
+    )
+    assert ((found == worst).sum(dim=1) > 2).all()
 
 
 @pytest.mark.parametrize("norm", [np.inf, 1])

@@ -575,6 +575,17 @@ def test_trees_read_pandas_categories(head):
     assert_agrees(head.fit(rows, orders(400)[1] == "fraud"), rows.head(1), new)
 
 
+def test_a_level_that_xgboost_rejects_gets_no_label():
+    rows = ORDERS[["country", "amount"]].astype({"country": "category"})
+    model = XGBClassifier(n_estimators=3, enable_categorical=True).fit(
+        rows, FRAUD == "fraud"
+    )
+    new = rows.head(2).assign(country=pd.Categorical(["never seen", None]))
+    assert run(to_onnx(model, rows), new)[0].tolist()[0] == -1
+    known = new.astype({"country": object}).assign(country=None).astype(rows.dtypes)
+    assert_agrees(model, rows, known)
+
+
 @pytest.mark.parametrize("head", [TREES[2], TREES[4]], ids=["histogram", "XGBoost"])
 def test_boosting_after_a_float32_scaler_keeps_ties_on_their_side(head):
     rows, labels = blobs(700, spread=3)

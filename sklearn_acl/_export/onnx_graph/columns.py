@@ -36,7 +36,7 @@ def refuse(step: BaseEstimator, reason: str) -> NoReturn:
 def _refusal(step: BaseEstimator, reason: str) -> tuple[str, str]:
     return (
         f"Cannot export {type(step).__name__} to ONNX: {reason}.",
-        "Replace that step, or serve the saved Pipeline itself, which needs no torch.",
+        "Replace that step, or serve the saved Pipeline itself.",
     )
 
 
