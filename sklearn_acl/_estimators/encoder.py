@@ -75,6 +75,10 @@ class AdversarialContrastiveEncoder(
         flat parts leave the attacker nothing to gain. It needs the MLP, intercepts, the
         ℓ∞ norm and at most 2,000 features. "auto" then uses maps if there are labels,
         and the loss is "block" or "nt_xent".
+    monotonic_cst : array-like of shape (n_features,) or dict, default=None
+        For two classes: 1 if the second class's probability may only rise with a
+        column, -1 if it may only fall, and 0 for neither. A dict maps column names to
+        these. It holds for every input, through a default ``LogisticRegression()``.
     unlabeled : object, default=None
         The value in `y` that means "no label", such as -1. NaN and None always do.
     class_weight : dict or "balanced", default=None
@@ -211,6 +215,7 @@ class AdversarialContrastiveEncoder(
         hidden_layer_sizes: tuple[int, ...] | Literal["auto"] = "auto",
         n_components: int | str = "auto",
         column_maps: bool | Literal["auto"] = "auto",
+        monotonic_cst: Any = None,
         unlabeled: Hashable = None,
         class_weight: Any = None,
         max_iter: int | str = "auto",
@@ -242,6 +247,7 @@ class AdversarialContrastiveEncoder(
         self.hidden_layer_sizes = hidden_layer_sizes
         self.n_components = n_components
         self.column_maps = column_maps
+        self.monotonic_cst = monotonic_cst
         self.unlabeled = unlabeled
         self.class_weight = class_weight
         self.max_iter = max_iter

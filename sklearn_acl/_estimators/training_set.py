@@ -13,10 +13,11 @@ from .._data.containers import is_frame, take_rows
 from .._data.labels import is_missing, is_number
 from .._data.table import Table
 from .._threat import Adversary, check_threat, training_adversary
-from .._training import Labels, Recipe, TrainingRows
+from .._training import Labels, Recipe, TrainingRows, count_synthetic
 from .._translate import check_not_raw_text, missing_markers
 from .._typing import Matrix, TableLike
 from .default_preprocessor import DefaultPreprocessor
+from .monotonic_cst import feature_signs
 from .preprocessing import NUMERIC_ROWS, check_features, fit_preprocessor
 from .supervision import is_continuous, read_class_weights, read_labels, read_weights
 
@@ -83,12 +84,23 @@ class TrainingSet:
             else training_adversary(encoder.threat, self.table, encoder.epsilon)
         )
         n_rows, n_features = self.features.shape
-        recipe = recipe.resolve(adversary, n_features, len(self.classes))
+        labels = self._labels(adversary, encoder.class_weight)
+        # Text has no cells to swap, and `shifts` exist for real rows only.
+        can_mix = self.shifts is None and not sparse.issparse(self.table.cells)
+        recipe = recipe.resolve(
+            adversary,
+            n_features,
+            len(self.classes),
+            count_synthetic(labels.codes, n_features) if can_mix else 0,
+            feature_signs(
+                encoder.monotonic_cst, self.table, self.preprocessor, n_features
+            ),
+        )
         recipe.check_size(n_rows, n_features)
         self._rows[repr(encoder.epsilon)] = rows = rows or TrainingRows(
             adversary, self.preprocessor, self.features, recipe, self.shifts
         )
-        return recipe, rows, self._labels(adversary, encoder.class_weight)
+        return recipe, rows, labels
 
     def _labels(self, adversary: Adversary, class_weight: Any) -> Labels:
         codes, attacked = np.full(len(self.labeled), -1), np.ones(0, dtype=bool)

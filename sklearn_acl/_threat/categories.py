@@ -147,6 +147,11 @@ class Categories:
         """The coordinates of each variable, without padding."""
         return [group.block for group in self._groups]
 
+    @property
+    def variables(self) -> list[np.ndarray]:
+        """The mask of each variable's columns."""
+        return [group.columns for group in self._groups]
+
     def switchable(self) -> np.ndarray:
         """List the coordinates of every variable that can switch."""
         return np.unique(self.coordinates)

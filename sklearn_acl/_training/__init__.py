@@ -7,6 +7,7 @@ from .positives import checked_view, corrupt, n_neighbors, nearest_neighbors
 from .recipe import Recipe
 from .rows import TrainingRows, standard_scale
 from .sampling import Labels
+from .synthetic import count_synthetic
 
 __all__ = [
     "Embedding",
@@ -18,6 +19,7 @@ __all__ = [
     "TrainingRows",
     "checked_view",
     "corrupt",
+    "count_synthetic",
     "n_neighbors",
     "nearest_neighbors",
     "standard_scale",

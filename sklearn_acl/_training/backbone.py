@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from .._translate import MIN_NORM
 from .._translate.embedding import Layer
+from .monotone import weight_signs
 from .recipe import Recipe
 
 _MUON_GAIN = 1.1
@@ -66,6 +67,9 @@ class Backbone(nn.Module):
         self.front, self.normalize = front, recipe.is_cosine
         # Indexing a ParameterList costs as much as a small matrix product.
         self._layers = list(zip_longest(self.weights, self.biases))
+        self._limits: list[tuple[Tensor, Tensor, Tensor]] = []
+        if recipe.feature_signs:
+            self._constrain(weight_signs(recipe.feature_signs, widths))
 
     def forward(self, x: Tensor) -> Tensor:
         """Map (n_models, n_rows, n_features) to (n_models, n_rows, width)."""
@@ -91,6 +95,14 @@ class Backbone(nn.Module):
         groups.append({"params": list(self.biases), "kind": "vectors"})
         return [group for group in groups if group["params"]]
 
+    @torch.no_grad()
+    def project(self) -> None:
+        """Restore every constraint on the parameters, after an update."""
+        if self.front is not None:
+            self.front.project()
+        for weight, least, greatest in self._limits:
+            weight.clamp_(least, greatest)
+
     def first_layer_norms(self) -> Tensor:
         """Return ‖W₁‖₁, of shape (n_models,). A user's module holds its own W₁."""
         if self._layers:
@@ -105,3 +117,12 @@ class Backbone(nn.Module):
             (export(w).T.copy(), np.zeros(w.shape[2]) if b is None else export(b)[0])
             for w, b in self._layers
         ]
+
+    @torch.no_grad()
+    def _constrain(self, all_signs: list[np.ndarray]) -> None:
+        for weight, array in zip(self.weights, all_signs, strict=True):
+            signs = torch.as_tensor(array).to(weight)
+            weight.copy_(torch.where(signs == 0, weight, weight.abs() * signs))
+            free = torch.full_like(signs, torch.inf)
+            limits = -free.masked_fill(signs > 0, 0), free.masked_fill(signs < 0, 0)
+            self._limits.append((weight, *limits))

@@ -52,7 +52,8 @@ class Batch(NamedTuple):
 class Batches:
     """Iterating over it draws one epoch for every model, in batches of even size.
 
-    All face the attacker of the largest ε, and each gets its share of that budget.
+    All face the attacker of the largest ε, and each gets its share of that budget,
+    times a multiple that is drawn for each anchor.
     """
 
     def __init__(
@@ -65,7 +66,8 @@ class Batches:
         self.recipe, self.samplers, self.positives = recipe, samplers, positives
         epsilons = np.array([job.rows.adversary.epsilon or 1 for job in jobs])
         self.rows = rows = jobs[int(epsilons.argmax())].rows
-        self.shares = epsilons / epsilons.max()
+        # (n_models, n_multiples)
+        self.shares = np.outer(epsilons / epsilons.max(), recipe.budget_multiples)
         rescale = np.stack([rows.scale / job.rows.scale for job in jobs])
         self.rescale = self._tensor(rescale[:, None]) if (rescale != 1).any() else None
         self.rngs = [np.random.default_rng([job.seed, 1]) for job in jobs]
@@ -80,10 +82,11 @@ class Batches:
         self.blocks = slices(n_batches, len(jobs) * int(sizes[0]) * width, n_cells)
         # The table stays on the device, in one copy for each share.
         shares, copy = np.unique(self.shares, return_inverse=True)
-        self.resident, self.starts = None, n_rows * copy[:, None]
-        is_small = len(shares) * n_rows * width <= _MAX_RESIDENT_CELLS
+        self.resident = None
+        self.starts = rows.n_anchors * copy.reshape(self.shares.shape)
+        is_small = len(shares) * rows.n_anchors * width <= _MAX_RESIDENT_CELLS
         if is_small and not is_sparse and not recipe.noise:
-            every_row = np.tile(np.arange(n_rows), (len(shares), 1))
+            every_row = np.tile(np.arange(rows.n_anchors), (len(shares), 1))
             self.resident = self._attackable(every_row, shares[:, None])
 
     def __len__(self) -> int:
@@ -92,22 +95,32 @@ class Batches:
     def __iter__(self) -> Iterator[Batch]:
         draws = [sampler() for sampler in self.samplers]
         fields = [np.stack(field) for field in zip(*draws, strict=True)]
+        n_multiples, n_draws = self.shares.shape[1], self.ends[-1]
+        picks = np.stack([rng.integers(n_multiples, size=n_draws) for rng in self.rngs])
         for block in self.blocks:
             ends = self.ends[block.start : block.stop + 1]
-            part = Draws(*(field[:, ends[0] : ends[-1]] for field in fields))
-            yield from self._split(part, np.diff(ends).tolist())
+            part = slice(ends[0], ends[-1])
+            own = Draws(*(field[:, part] for field in fields))
+            yield from self._split(own, picks[:, part], np.diff(ends).tolist())
 
-    def _split(self, draws: Draws, sizes: list[int]) -> Iterator[Batch]:
-        """Move a block of draws to the device, and cut it into batches."""
+    def _split(
+        self, draws: Draws, picks: np.ndarray, sizes: list[int]
+    ) -> Iterator[Batch]:
+        """Move a block of draws to the device, and cut it into batches.
+
+        `picks` says which of its model's `shares` each draw gets.
+        """
 
         def split(array: np.ndarray) -> tuple[Tensor, ...]:
             return self._tensor(array).split_with_sizes(sizes, dim=1)
 
         fields, positives = [split(field) for field in draws], None
         if self.resident:
-            (features, region), positions = self.resident, draws.rows + self.starts
+            features, region = self.resident
+            positions = draws.rows + np.take_along_axis(self.starts, picks, axis=1)
         else:
-            features, region = self._attackable(draws.rows, self.shares[:, None])
+            shares = np.take_along_axis(self.shares, picks, axis=1)
+            features, region = self._attackable(draws.rows, shares)
             positions = np.arange(draws.rows.size).reshape(draws.rows.shape)
         if self.positives:
             pairs = zip(self.positives, draws.rows, strict=True)

@@ -43,6 +43,7 @@ class BlockLoss:
         generator: torch.Generator,
     ) -> None:
         self.n_negatives, self.generator = recipe.n_negatives, generator
+        self.is_monotone = bool(recipe.feature_signs)
         self.give_up = _LINEAR_GIVE_UP if recipe.backbone == "linear" else 0
         self.log_priors = torch.tensor(np.log(priors[:, None])).to(means)
         self.means, n_classes = means, means.shape[1]
@@ -73,6 +74,8 @@ class BlockLoss:
     def keys(self) -> Tensor:
         """Return the weights, (n_models, n_classes, width), that give the logits."""
         centred = self.means - self.means.mean(dim=1, keepdim=True)
+        if self.is_monotone:  # every output must count towards the second class
+            centred = centred.abs() * (2 * self._classes - 1)
         lengths = torch.linalg.vector_norm(centred, dim=2, keepdim=True)
         return centred.div_(lengths.clamp_min_(1e-12))
 

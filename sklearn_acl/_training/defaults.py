@@ -26,14 +26,20 @@ class Defaults(NamedTuple):
     max_epochs: float = np.inf
     l2_updates: int = 1  # a factor on `n_updates` under ℓ2
     box_start: str = "clean"  # of the attack under ℓ∞; the other norms carry theirs
+    # An anchor's budget is ε times one of these. Trained at ε alone, a network leans on
+    # whatever lies just beyond it, and an attacker with a little more undoes it.
+    budget_multiples: tuple[float, ...] = (1.0,)
+    n_quantiles: int = 8  # at which a column map may bend
+    takes_synthetic: bool = False
 
     def for_data(
-        self, adversary: Adversary, n_features: int, n_classes: int
+        self, adversary: Adversary, n_features: int, n_classes: int, n_synthetic: int
     ) -> dict[str, Any]:
         """Return parameters of the encoder. None of them depends on another."""
         is_box = adversary.threat.norm == np.inf
         is_simple = is_box and self.box_start == "clean" and n_classes == 2
-        size = (n_features / max(n_classes, 1)) ** 0.5 / (adversary.table.n_rows + 300)
+        n_rows = adversary.table.n_rows + n_synthetic / 3
+        size = (n_features / max(n_classes, 1)) ** 0.5 / (n_rows + 300)
         return {
             "hidden_layer_sizes": self.hidden_layer_sizes,
             "solver": self.solver,
@@ -54,8 +60,18 @@ class Defaults(NamedTuple):
 
 DEFAULTS = {
     # Under ℓ2 there are no column maps, and the network learns plateaus itself.
-    "two classes": Defaults((120, 420), 2.5e-3, 0.25, balance=1.0, l2_updates=2),
-    "many classes": Defaults((200, 600), 4e-3, 0.6),
+    "two classes": Defaults(
+        (200, 660),
+        2.5e-3,
+        0.25,
+        balance=1.0,
+        hidden_layer_sizes=(64, 32),
+        l2_updates=2,
+        budget_multiples=(0.0, *[1.0] * 8, 2.0),
+        n_quantiles=16,
+        takes_synthetic=True,
+    ),
+    "many classes": Defaults((300, 700), 4e-3, 0.35, takes_synthetic=True),
     "linear": Defaults((600, 1000), 8e-3, 0.2),
     "pairs": Defaults(
         (1000, 1000),

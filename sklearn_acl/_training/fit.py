@@ -8,6 +8,7 @@ import numpy as np
 
 from .._translate.embedding import Embedding, Layer
 from .job import Job, batch_jobs
+from .monotone import check_direction
 from .readout import class_readout
 from .readout_penalty import SHRINKAGE, needs_penalty
 from .stages import Outcome, Stages
@@ -42,6 +43,8 @@ def _readout(job: Job, embedded: np.ndarray, rule: Layer) -> Layer:
     known = labels.codes >= 0 if labels.codes.min() < 0 else slice(None)  # a view
     codes = labels.codes[known]
     weights = labels.sample_weight[known] * labels.class_weight[codes]
+    if recipe.feature_signs:
+        check_direction(embedded[known], codes, weights, rule)
     n_outputs = min(recipe.n_outputs, embedded.shape[1])
     options: dict[str, Any] = {}
     if needs_penalty(recipe, labels):

@@ -22,6 +22,12 @@ class Job(NamedTuple):
     labels: Labels
     seed: int
 
+    @property
+    def anchor_labels(self) -> Labels:
+        """The labels of the real rows, and then of any synthetic ones."""
+        synthetic = self.rows.synthetic
+        return self.labels if synthetic is None else synthetic.extend(self.labels)
+
 
 def batch_jobs(jobs: Sequence[Job]) -> list[list[int]]:
     """Deal the jobs' positions into batches that bound the memory of an update."""
@@ -39,7 +45,7 @@ def batch_jobs(jobs: Sequence[Job]) -> list[list[int]]:
 
 def n_carried_cells(recipe: Recipe, rows: TrainingRows) -> int:
     """Count the cells of the perturbations that a model keeps between epochs."""
-    n_cells = rows.n_rows * len(rows.adversary.unit)
+    n_cells = rows.n_anchors * len(rows.adversary.unit)
     is_kept = recipe.attack_start == "carried" and n_cells <= _MAX_CARRIED_CELLS
     return n_cells if is_kept else 0
 
@@ -65,5 +71,5 @@ def _n_cells(job: Job) -> int:
     n_units = sum(widths) + recipe.width
     activations = size * 4 * (4 * n_inputs + n_units + n_keys)
     weights = 6 * (n_inputs + n_units) * max((*widths, recipe.width))
-    draws = rows.n_rows * (16 + 2 * recipe.n_classes) + n_carried_cells(recipe, rows)
+    draws = rows.n_anchors * (16 + 2 * recipe.n_classes) + n_carried_cells(recipe, rows)
     return activations + weights + draws

@@ -10,18 +10,18 @@ import torch
 
 from .._data.containers import extremes
 from .._translate.embedding import ColumnMaps
+from .defaults import Defaults
 from .job import Job
 from .rows import TrainingRows
 
 _MAX_ROWS = 4_000
 _MAX_CELLS = 2**20
-_N_QUANTILES = 8
-_MAX_SEGMENTS_PER_COLUMN = 24
+_MAX_SEGMENTS_PER_COLUMN = 32
 _MAX_SEGMENTS = 4_096  # over all columns, since an update pays for each
 # A value gets a plateau if it is common. So does a less common one, if most of the rows
 # on that plateau would hold it anyway: little is lost by making them equal.
-_COMMON_SHARE, _RARE_SHARE, _MIN_PURITY = 0.05, 0.005, 0.7
-_MIN_TIES = 3
+_COMMON_SHARE, _RARE_SHARE, _MIN_PURITY = 0.03, 0.005, 0.7
+_MIN_TIES, _MAX_PLATEAUS = 3, 12
 _SLACK = 1e-3  # of a plateau's width, so that rounding takes no attacked cell off it
 _N_PROBES = 4
 
@@ -42,10 +42,10 @@ def place_knots(job: Job) -> tuple[ColumnMaps, np.ndarray]:
     clean, low, high = _intervals(inputs, rows, attacked[rows], rng)
     columns = np.flatnonzero((high > low).any(axis=0))
     limit = min(_MAX_SEGMENTS // max(len(columns), 1), _MAX_SEGMENTS_PER_COLUMN)
-    least, greatest = inputs.standardize(np.stack(extremes(inputs.features)))
-    columns = columns[(greatest > least)[columns]]
+    extent = inputs.standardize(np.stack(extremes(inputs.features)))
+    columns, defaults = columns[(extent[1] > extent[0])[columns]], job.recipe.defaults
     maps = [
-        _map(clean[:, j], low[:, j], high[:, j], least[j], greatest[j], limit)
+        _map(clean[:, j], low[:, j], high[:, j], extent[:, j], limit, defaults)
         for j in columns
     ]
     padded = np.empty((2, len(maps), max((part.shape[1] for part in maps), default=1)))
@@ -92,15 +92,17 @@ def _map(
     clean: np.ndarray,
     low: np.ndarray,
     high: np.ndarray,
-    least: float,
-    greatest: float,
+    extent: np.ndarray,
     limit: int,
+    defaults: Defaults,
 ) -> np.ndarray:
     """Cut one column, a sample with its intervals, into `limit` segments or fewer.
 
-    Return the knots and the values there, of shape (2, n_knots).
+    `extent` is the column's least and greatest value. Return the knots and the values
+    there, of shape (2, n_knots).
     """
-    plateaus = _plateaus(clean, low, high, limit // 2)
+    plateaus = _plateaus(clean, low, high, min(limit // 2, _MAX_PLATEAUS))
+    least, greatest = extent
     edges = [edge for plateau in plateaus for edge in plateau]
     # The map is flat beyond all that the training rows can be moved to.
     first = min([least + (low - clean)[clean.argmin()], *edges])
@@ -108,10 +110,16 @@ def _map(
     reach = (high - low)[high > low].mean() / 2
     knots = [*edges]
     knots += [end for end in (first, last) if _is_apart(end, edges, 0.01 * reach)]
-    positions = np.arange(1, _N_QUANTILES) * len(clean) // _N_QUANTILES
-    quantiles = np.sort(clean)[positions]
-    for knot in quantiles[np.argsort(abs(positions - len(clean) / 2))].tolist():
-        if len(knots) <= limit and _is_apart(knot, knots, 1.01 * reach):
+    # A plateau can grow to the largest budget of training.
+    further = (max(defaults.budget_multiples) - 1) * reach
+    wider = [end for a, b in plateaus for end in (a - further, b + further)]
+    n_quantiles = defaults.n_quantiles
+    positions = np.arange(1, n_quantiles) * len(clean) // n_quantiles
+    quantiles = np.sort(clean)[positions[np.argsort(abs(positions - len(clean) / 2))]]
+    distances = [0.1] * len(wider) + [8.08 / n_quantiles] * len(quantiles)  # in budgets
+    for knot, distance in zip([*wider, *quantiles.tolist()], distances, strict=True):
+        is_free = first < knot < last and not any(a < knot < b for a, b in plateaus)
+        if len(knots) <= limit and is_free and _is_apart(knot, knots, distance * reach):
             knots.append(knot)
     knots.sort()
     starts = {start for start, _ in plateaus}

@@ -68,13 +68,12 @@ class ContrastiveNet(NeuralNet):
         """Read the losses once an epoch. skorch's own loop waits for each of them."""
         if iterator is None:  # there are no validation rows
             return
-        losses, front, recipe = [], self.module_.front, iterator.recipe
+        losses, recipe = [], iterator.recipe
         for batch in iterator:
             rows = batch.rows[0]
             self.notify("on_batch_begin", batch=rows, training=True)
             step = step_fn(batch)
-            if front is not None:
-                front.project()
+            self.module_.project()
             losses.append(step.pop("losses"))
             if recipe.callbacks or recipe.verbose:
                 loss = losses[-1].mean().item()

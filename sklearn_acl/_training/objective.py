@@ -32,7 +32,7 @@ class Objective:
         self.batches, self.recipe = batches, batches.recipe
         self.loss, self.generator, self.extra_penalty = loss, generator, extra_penalty
         self.n_updates, self._updates = self.recipe.max_iter * len(batches), count()
-        adversary, n_rows = batches.rows.adversary, batches.rows.n_rows
+        adversary, n_rows = batches.rows.adversary, batches.rows.n_anchors
         n_models, device = len(l1_lambdas), self.recipe.device
         self.l1_lambdas = torch.tensor(l1_lambdas, dtype=torch.float32, device=device)
         self._moves = adversary.moves_anything

@@ -1,6 +1,6 @@
 """The encoder's training parameters, checked, and with every "auto" decided."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import MISSING, dataclass, fields, replace
 from itertools import pairwise
 from typing import Any, Literal, Self
 
@@ -47,7 +47,11 @@ class Recipe:
     callbacks: list[Any]
     device: torch.device
     verbose: int
-    n_classes: int = 0  # set by `resolve`
+    # Set by `resolve`.
+    n_classes: int = 0
+    n_synthetic: int = 0
+    budget_multiples: tuple[float, ...] = (1.0,)
+    feature_signs: tuple[int, ...] | None = None  # from `monotonic_cst`
 
     @classmethod
     def from_params(cls, params: dict[str, Any]) -> Self:
@@ -55,16 +59,26 @@ class Recipe:
             "device": choose_device(params["device"]),
             "callbacks": read_callbacks(params["callbacks"]),
         }
-        names = {field.name for field in fields(cls)} - {"n_classes"}
+        names = [field.name for field in fields(cls) if field.default is MISSING]
         recipe = cls(**{name: params[name] for name in names})
         recipe._check_model()
         recipe._check_objective()
         recipe._check_optimiser()
         return recipe
 
-    def resolve(self, adversary: Adversary, n_features: int, n_classes: int) -> Self:
-        """Decide every "auto", from the size of the data and the kind of threat."""
-        recipe = replace(self, n_classes=n_classes)
+    def resolve(
+        self,
+        adversary: Adversary,
+        n_features: int,
+        n_classes: int,
+        n_synthetic: int,
+        feature_signs: tuple[int, ...] | None,
+    ) -> Self:
+        """Decide every "auto", from the size of the data and the kind of threat.
+
+        `n_synthetic` is the number of synthetic rows on offer.
+        """
+        recipe = replace(self, n_classes=n_classes, feature_signs=feature_signs)
         recipe = recipe._decide(positives="labels" if n_classes > 1 else "neighbors")
         if recipe.positives == "labels" and n_classes < 2:
             raise ValueError(
@@ -75,8 +89,12 @@ class Recipe:
             loss="block" if recipe.positives == "labels" else "nt_xent"
         )
         recipe = recipe._decide_column_maps(adversary, n_features)
-        defaults = recipe._defaults
-        recipe = recipe._decide(**defaults.for_data(adversary, n_features, n_classes))
+        recipe._check_monotone()
+        defaults = recipe.defaults
+        n_synthetic *= defaults.takes_synthetic
+        recipe = replace(
+            recipe, n_synthetic=n_synthetic, budget_multiples=defaults.budget_multiples
+        )._decide(**defaults.for_data(adversary, n_features, n_classes, n_synthetic))
         n_batches = recipe.n_batches(adversary.table.n_rows)
         return recipe._decide(
             max_iter=defaults.n_epochs(adversary, n_batches),
@@ -188,7 +206,7 @@ class Recipe:
         return self._class_defaults.balance
 
     @property
-    def _defaults(self) -> Defaults:
+    def defaults(self) -> Defaults:
         return self._class_defaults if self.contrasts_classes else DEFAULTS["pairs"]
 
     @property
@@ -221,6 +239,17 @@ class Recipe:
                 f'column_maps=True needs {" and ".join(unmet)}. Use "auto" or False.'
             )
         return recipe
+
+    def _check_monotone(self) -> None:
+        needs = {
+            "labels of two classes": self.n_classes == 2,
+            "the block loss on labels": self.contrasts_classes,
+            'backbone="mlp" or "linear"': not self.has_module,
+            'n_components="auto" or 1': self.n_components in ("auto", 1),
+        }
+        unmet = [need for need, is_met in needs.items() if not is_met]
+        if self.feature_signs and unmet:
+            raise ValueError(f"monotonic_cst needs {' and '.join(unmet)}.")
 
     def _check_model(self) -> None:
         if not self.has_module:

@@ -18,6 +18,7 @@ from .._threat import Adversary
 from .._translate import Columns, agree, lower
 from .._typing import Matrix, TableLike
 from .recipe import Recipe
+from .synthetic import SyntheticRows
 
 # Scaling up a nearly constant column, or a rare level, would only amplify the attacker.
 _MIN_SPREAD_IN_BUDGETS = 4.0
@@ -47,6 +48,11 @@ class TrainingRows:
     recipe : Recipe
     shifts : sparse matrix or None
         How far `features` is from the preprocessor's `transform`, attacked or not.
+
+    Attributes
+    ----------
+    n_rows, n_anchors : int
+        The real rows, and those together with the `synthetic` ones that follow them.
     """
 
     def __init__(
@@ -82,8 +88,15 @@ class TrainingRows:
             if self._front.is_linear
             else extremes(adversary.table.cells)
         )
+        self.synthetic: SyntheticRows | None = None
+        self.n_anchors = self.n_rows
+        # What a called step makes of the columns that stay is known for real rows only.
+        if recipe.n_synthetic and self._front.constants is None:
+            self._add(SyntheticRows.of(adversary, features, recipe.n_synthetic))
 
     def clean(self, rows: np.ndarray) -> np.ndarray:
+        if self.synthetic is not None:
+            return self._all_features[rows]
         return self.standardize(self.features[rows])
 
     def of(self, X: TableLike) -> np.ndarray:
@@ -94,7 +107,7 @@ class TrainingRows:
 
     def geometry(self, rows: np.ndarray) -> Matrix:
         """Return rows at their standardised distances, sparse if they came so."""
-        if sparse.issparse(self.features):
+        if sparse.issparse(self.features) and self.synthetic is None:
             features = read_floats(self.features, rows)
             return sparse.csr_matrix(features @ sparse.diags(1 / self.scale))
         check_fits(
@@ -118,7 +131,11 @@ class TrainingRows:
         budgets, under the threat's norm. `shares`, of shape (n_rows,), gives each row
         that multiple of ε.
         """
-        adversary, coordinates = self.adversary, self.adversary.coordinates(rows)
+        adversary = self.adversary
+        if self.synthetic is None:
+            coordinates = adversary.coordinates(rows)
+        else:
+            coordinates = self._all_coordinates[rows]
         if noise is not None:
             cells, budget = coordinates[:, : noise.shape[1]], adversary.budget
             n_movable = max(int(np.count_nonzero(budget)), 1)
@@ -144,6 +161,16 @@ class TrainingRows:
 
     def standardize(self, features: Matrix) -> np.ndarray:
         return (to_dense(features) - self.mean) / self.scale
+
+    def _add(self, synthetic: SyntheticRows) -> None:
+        # A step that reads several columns may be undefined on a new mix of them.
+        with np.errstate(all="ignore"):
+            features = self._front(synthetic.coordinates)
+        if np.isfinite(features).all():
+            real = self.adversary.coordinates(np.arange(self.n_rows))
+            self._all_coordinates = np.vstack([real, synthetic.coordinates])
+            self._all_features = np.vstack([self.standardize(self.features), features])
+            self.synthetic, self.n_anchors = synthetic, len(self._all_features)
 
     def _check(self, columns: Columns) -> None:
         def is_right(X: TableLike, ours: np.ndarray) -> bool:

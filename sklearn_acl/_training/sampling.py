@@ -70,6 +70,8 @@ class ClassSampler:
         Each row's class probabilities.
     balance : float
         How far towards equal shares the classes are drawn, in log odds: from 0 to 1.
+    n_draws : int, default=None
+        The length of an epoch; by default, the number of rows.
 
     Attributes
     ----------
@@ -78,22 +80,28 @@ class ClassSampler:
     """
 
     def __init__(
-        self, labels: Labels, targets: np.ndarray, balance: float, seed: int
+        self,
+        labels: Labels,
+        targets: np.ndarray,
+        balance: float,
+        seed: int,
+        n_draws: int | None = None,
     ) -> None:
+        self._n_draws = n_draws or len(targets)
         totals = labels.sample_weight @ targets * labels.class_weight
         self.priors = (totals / totals.sum()).clip(min=1e-12)
         boost = self.priors**-balance
         self.drawn_priors = self.priors * boost / (self.priors @ boost)
         masses = targets * (labels.class_weight * boost)
         masses *= labels.sample_weight[:, None]
-        masses /= masses.sum() / len(masses)
+        masses /= masses.sum() / self._n_draws
         # A row is drawn a power of two times an epoch, and its weight on the loss makes
         # up the rest. Rows of about equal mass are then drawn exactly once.
         row_masses = masses.sum(axis=1).clip(min=1e-30)
         self._weights = row_masses / 2 ** np.log2(row_masses).round()
         masses /= self._weights[:, None]
         self._cumulative = np.cumsum(masses, out=masses.reshape(-1))
-        self._weights *= self._cumulative[-1] / len(masses)
+        self._weights *= self._cumulative[-1] / self._n_draws
         self._likeliest, self._attacked = (
             targets.argmax(axis=1),
             labels.attacked_classes,
@@ -102,7 +110,7 @@ class ClassSampler:
         self._rng = np.random.default_rng(seed)
 
     def __call__(self) -> Draws:
-        n_rows, total = len(self._weights), self._cumulative[-1]
+        n_rows, total = self._n_draws, self._cumulative[-1]
         # Stratified sampling: one draw from each of n equal parts of the total mass.
         points = (np.arange(n_rows) + self._rng.random(n_rows)) * (total / n_rows)
         pairs = self._cumulative.searchsorted(np.minimum(points, total))

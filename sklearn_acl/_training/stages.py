@@ -106,7 +106,9 @@ class Stages:
     ) -> tuple[list[Layer], np.ndarray]:
         """Minimise the block loss. Return the maps to logits, and the loss curves."""
         samplers = [
-            ClassSampler(self.labels, targets, recipe.balance, job.seed)
+            ClassSampler(
+                job.anchor_labels, targets, recipe.balance, job.seed, job.rows.n_rows
+            )
             for job, targets in zip(self.jobs, self._targets, strict=True)
         ]
         priors = np.stack([sampler.priors for sampler in samplers])
@@ -210,11 +212,13 @@ class Stages:
 
 
 def _teach(job: Job) -> np.ndarray:
+    labels = job.anchor_labels
     return class_targets(
         job.rows,
-        job.labels.codes,
+        labels.codes,
         job.seed,
         job.recipe.verbose,
-        job.labels.sample_weight,
+        labels.sample_weight,
         teacher_share=_TEACHER_SHARE * job.recipe.reads_out,
+        has_synthetic=job.rows.synthetic is not None,
     )

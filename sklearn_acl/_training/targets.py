@@ -29,12 +29,14 @@ def class_targets(
     sample_weight: np.ndarray | None = None,
     *,
     teacher_share: float = 0.0,
+    has_synthetic: bool = False,
 ) -> np.ndarray:
     """Return class probabilities to train on, of shape (n_rows, n_classes).
 
     `labels` are class codes from 0, and -1 for no label. A row of weight zero has no
     effect on the others' targets. `teacher_share` is the most that the teacher
-    contributes to a labelled row's target: see `soften`.
+    contributes to a labelled row's target: see `soften`. Synthetic rows are unlabelled,
+    but unlike real ones they tell nothing about where the classes lie.
     """
     weights = np.ones(len(labels)) if sample_weight is None else sample_weight
     targets, labeled = one_hot(labels), labels >= 0
@@ -58,7 +60,7 @@ def class_targets(
             codes = np.where(labeled[rows], np.searchsorted(classes, labels[rows]), -1)
             pool_weights = _restore_shares(weights[rows], codes, totals[classes])
             proba = class_probabilities(
-                inputs.geometry(rows), codes, seed, pool_weights
+                inputs.geometry(rows), codes, seed, pool_weights, not has_synthetic
             )
             mixed = soften(codes, proba, pool_weights, teacher_share)
             targets[np.ix_(pool, classes)] = mixed[np.searchsorted(rows, pool)]

@@ -37,7 +37,11 @@ _N_REVISIONS = 2
 
 
 def class_probabilities(
-    X: Matrix, labels: np.ndarray, seed: int, sample_weight: np.ndarray | None = None
+    X: Matrix,
+    labels: np.ndarray,
+    seed: int,
+    sample_weight: np.ndarray | None = None,
+    learns_from_unlabeled: bool = True,
 ) -> np.ndarray:
     """Estimate each row's class probabilities from the other rows' labels.
 
@@ -50,6 +54,8 @@ def class_probabilities(
     seed : int
     sample_weight : array of shape (n_rows,), default=None
         Positive. Only the ratios matter.
+    learns_from_unlabeled : bool, default=True
+        Whether models of the unlabelled rows vote too, if those are the majority.
 
     Returns
     -------
@@ -72,7 +78,7 @@ def class_probabilities(
         interacting = stretch_by_slopes(features.blend, known, rng)
         voters.append((0.05, kernel_ridge(interacting, known, landmarks)))
     proba = _stack(voters, known)
-    if labeled.mean() > 0.5:  # the unlabelled rows, if any, have little to add
+    if labeled.mean() > 0.5 or not learns_from_unlabeled:
         return proba
 
     shares = _class_shares(proba, known, weights)
