@@ -10,8 +10,8 @@ class TreeAttack:
     """Find each row's worst legal edit for a tree, a forest or boosted trees.
 
     It prunes the leaves that a row cannot reach, searches greedily among the rest, and
-    bounds the worst score by Lagrangian relaxation. Where the search and the bound
-    still disagree, HiGHS solves an integer program (Kantchelian et al. 2016).
+    bounds the worst score by Lagrangian relaxation and branching. Where the search and
+    the bound still disagree, HiGHS solves an integer program (Kantchelian et al. 2016).
 
     The effort is counted in steps, so results repeat. A row that is neither broken
     nor proven safe when it runs out counts as correct under attack and as not
@@ -22,12 +22,13 @@ class TreeAttack:
     Parameters
     ----------
     n_steps : int, default=120
-        Steps that tighten each row's bound.
+        Steps that tighten each row's bound, before branching and as many after. A row
+        that can reach over 1,000 leaves gets fewer, in proportion.
     max_nodes : int, default=200
         Branch-and-bound nodes in each integer program; 0 solves none.
     max_leaves : int, default=3000
         The largest program, in leaves that can still matter, that is solved to
-        settle a row's class.
+        settle a row's class. One whose bound is loose counts as larger.
     max_score_leaves : int, default=150
         The largest that is solved only for the exact worst score, which AUC reads.
         Beyond it, the attack gives the worst score found and a certificate its bound.

@@ -84,7 +84,7 @@ class Pruner:
         rounds = np.bincount(
             leaves.problem, ensemble.is_rounded[leaves.node], n_problems
         )
-        return program, rounds == 0
+        return program.merged(), rounds == 0
 
     def _descend(self, problem: np.ndarray, roots: np.ndarray) -> tuple[_Walks, _Walks]:
         """Return the walks that end in leaves, by tree, and those past a choice."""

@@ -24,7 +24,7 @@ from .rounding import probability, rounded, tied_margins
 from .solver import TOLERANCE, Cutoffs, list_all, solve
 from .worst import WorstEdits
 
-_ITEMS_PER_BATCH = 2**17  # leaves and states; more would fall out of the cache
+_ITEMS_PER_BATCH = 2**16  # leaves and states; more would fall out of the cache
 _STATES_PER_BATCH = 2**21
 _MAX_LISTED = 1024
 _N_TANGENTS = 3
@@ -225,13 +225,13 @@ class Search:
             pruner = Pruner(ensemble, self._grid, choices, reach.features[batch])
             program, is_exact[part] = pruner.program(weights[part])
             solution = solve(program, cutoffs.take(part), attack)
-            states = choices.name[solution.chosen]
+            states = program.choices.name[solution.chosen]
             delta[part] = reach.delta(batch, choices.problem, states, solution.moves)
             value[part], bound[part] = solution.value, solution.bound
             is_exact[part] &= solution.is_maximal
             self._progress.advance(count := min(len(batch), self._n_uncounted))
             self._n_uncounted -= count
-            n_items = len(program.values) + len(choices.name)
+            n_items = len(program.values) + len(program.choices.name)
             size = _ITEMS_PER_BATCH // (n_items // len(batch) + len(nodes.roots))
             part = slice(
                 part.stop, part.stop + np.clip(size, 1, min(8 * len(batch), most))

@@ -112,7 +112,7 @@ def read_xgboost(head: Any, X: TableLike) -> Ensemble:
     def levels(X: TableLike, column: int) -> list[Any]:
         known = _xgboost_categories(names[column]) if names else []
         if hasattr(X, "iloc"):
-            # Before 3.1, and where it garbles accented names, the codes are the frame's.
+            # Before 3.1, and where it garbles accents, the codes are the frame's.
             own = X.iloc[:, column].cat.categories.tolist()
             if not (names and (str(known).isascii() or set(own) <= set(known))):
                 return own

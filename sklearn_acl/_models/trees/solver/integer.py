@@ -44,7 +44,6 @@ def solve_exactly(
     HiGHS's tolerance, and the tangents that stand for an ℓ2 ball, can let an illegal
     answer through. Each is cut off, and the program solved again.
     """
-    states = _undominated(program, leaves, states)
     if not program.choices.states.sum(states).all():
         return MilpResult(cutoff)
     model, bound = _Model(program, leaves, states), np.inf
@@ -58,22 +57,6 @@ def solve_exactly(
         if (moves := model.place_or_cut(chosen)) is not None:
             return MilpResult(bound, np.flatnonzero(states)[chosen], moves)
     return MilpResult(bound)
-
-
-def _undominated(
-    program: Program, leaves: np.ndarray, states: np.ndarray
-) -> np.ndarray:
-    """Of neighbouring states that no edge tells apart, keep the cheapest."""
-    choices = program.choices
-    edges = leaves @ program.paths > 0
-    is_first = (edges @ abs(program.runs))[:-1] > 0
-    is_first[choices.states.starts] = True
-    is_first |= choices.states.spread(choices.slides.is_read)
-    alike = Partition(np.diff(np.flatnonzero(np.append(is_first, True))))
-    cost = np.where(states, choices.usage[:, :CONSTRAINTS].sum(axis=1), np.inf)
-    is_cheapest = np.zeros_like(states)
-    is_cheapest[alike.argmax(-cost)] = True
-    return is_cheapest & states
 
 
 class _Model:
@@ -97,7 +80,7 @@ class _Model:
         self._picks = counts[1:] - counts[:-1]
         self._value = program.values[leaves] @ weights
 
-        trees = _members(program.leaves.owner[leaves], len(program.leaves))
+        trees = program.leaves.adder[:, leaves]
         paths = program.paths[leaves].T.tocsr()
         edges = np.diff(paths.indptr) > 0
         admitted = keep_states(program.runs[edges], kept) @ counts
@@ -237,7 +220,7 @@ class _Model:
     def _moves_in_their_states(self) -> list[LinearConstraint]:
         if not len(self._tied):
             return []
-        members = _members(self._states.owner, len(self._states))[self._tied]
+        members = self._states.adder[self._tied]
         low, high, cost = (
             members @ sparse.diags_array(by_state) @ self._picks
             for by_state in (*self._ends.T, self._usage[:, BUDGET])
@@ -272,9 +255,3 @@ class _Model:
         """Allow fewer than `count` of these states to be chosen together."""
         together = sparse.csr_array(self._picks[states].sum(axis=0)[None])
         self._rows.append(LinearConstraint(together, ub=count - 1))
-
-
-def _members(owner: np.ndarray, n_owners: int) -> sparse.csr_array:
-    """Return the matrix that adds up the items of each owner."""
-    entries = np.ones(len(owner)), (owner, np.arange(len(owner)))
-    return sparse.csr_array(entries, shape=(n_owners, len(owner)))

@@ -28,16 +28,27 @@ class Partition:
 
     @cached_property
     def owner(self) -> np.ndarray:
-        """The segment of each item."""
+        """The part of each item."""
         return self.spread(np.arange(len(self)))
 
     @cached_property
     def position(self) -> np.ndarray:
-        """The position of each item in its segment."""
+        """The position of each item in its part."""
         return np.arange(len(self.owner)) - self.spread(self.starts)
 
+    @cached_property
+    def adder(self) -> sparse.csr_array:
+        """The matrix that adds up each part's items."""
+        count = len(self.owner)
+        entries = (
+            np.ones(count, np.float32),
+            np.arange(count),
+            np.append(self.starts, count),
+        )
+        return sparse.csr_array(entries, shape=(len(self), count))
+
     def spread(self, values: np.ndarray) -> np.ndarray:
-        """Give each item its segment's value."""
+        """Give each item its part's value."""
         return np.repeat(values, self.sizes, axis=0)
 
     def sum(self, values: np.ndarray) -> np.ndarray:
@@ -47,7 +58,7 @@ class Partition:
         return np.maximum.reduceat(values, self.starts)
 
     def argmax(self, values: np.ndarray) -> np.ndarray:
-        """Return the first item of each segment with its largest value."""
+        """Return the first item of each part with its largest value."""
         best = np.flatnonzero(values == self.spread(self.max(values)))
         return best[best.searchsorted(self.starts)]
 
@@ -180,17 +191,46 @@ class Program:
     def edge_problem(self) -> np.ndarray:
         return self.choices.problem[self.edge_variable]
 
+    @cached_property
+    def unit(self) -> np.ndarray:
+        """Each problem's mean range of a tree's leaves."""
+        ranges = self.leaves.max(self.values) + self.leaves.max(-self.values)
+        n_trees = self.total(np.ones(len(ranges))).clip(min=1)
+        return (self.total(ranges) / n_trees).clip(min=1e-12)
+
     def total(self, values: np.ndarray) -> np.ndarray:
         """Add up, by problem, a value of each tree."""
         return np.bincount(self.tree_problem, values, len(self))
 
     def admitted(self, weights: np.ndarray) -> np.ndarray:
         """Add up, for each edge, the weights of the states that it admits."""
-        return self.runs @ np.append(0, weights.cumsum())
+        totals = np.zeros((len(weights) + 1, *weights.shape[1:]))
+        np.cumsum(weights, axis=0, dtype=float, out=totals[1:])
+        return self.runs @ totals
 
     def earned(self, rewards: np.ndarray) -> np.ndarray:
         """Add up, for each state, the rewards of the edges that admit it."""
         return -(rewards @ self.runs).cumsum()[:-1]
+
+    def merged(self) -> "Program":
+        """Of neighbouring states that no edge tells apart, keep the nearest."""
+        choices, states = self.choices, self.choices.states
+        is_first = np.append(states.spread(choices.slides.is_read), True)
+        is_first[self.runs.indices] = is_first[states.starts] = True
+        alike = Partition(np.diff(np.flatnonzero(is_first)))
+        distance = np.abs(np.arange(len(choices.name)) - states.spread(choices.own))
+        # A slide and a switch use different resources, so neither is the cheaper.
+        kept = np.diff(choices.usage[:, SWITCHES], prepend=0) > 0
+        kept[alike.argmax(-distance)] = True
+        choices = replace(
+            choices,
+            states=Partition(states.sum(kept)),
+            name=choices.name[kept],
+            own=renumber(kept)[choices.own],
+            moves=choices.moves[kept],
+            usage=choices.usage[kept],
+        )
+        return replace(self, choices=choices, runs=keep_states(self.runs, kept))
 
     def take(self, problems: np.ndarray) -> "Program":
         """Keep the problems in a mask."""
