@@ -12,24 +12,17 @@ nav:
   - Tutorial: tutorial.md
   - Guide:
       - Choosing ε and a threat: threats.md
-      - Searching: model-selection.md
-      - Few labels: few-labels.md
-      - Added words: text.md
-      - Reading a report: reports.md
-      - The cost of evasion: evasion.md
-      - Pitfalls: pitfalls.md
-      - Scaling: scaling.md
-      - Saving and serving: saving.md
-  - Reference:
       - The encoder: encoder.md
-      - Supported steps: steps.md
+      - Searching: model-selection.md
+      - Reports and the cost of evasion: reports.md
+      - Saving and serving: saving.md
+      - Scaling: scaling.md
+  - Reference:
+      - What each model gets: models.md
       - Attacks: attacks.md
-      - Certificates: certificates.md
-      - Trees: trees.md
       - API: api.md
   - Evidence:
       - Benchmarks: benchmarks.md
-      - Case studies: case-studies.md
       - The paper: paper.md
   - Contributing:
       - Architecture: design.md

@@ -18,7 +18,7 @@ from sklearn_acl import (
 
 X, y = load_breast_cancer(return_X_y=True)
 folds = list(StratifiedKFold(3).split(X, y))
-threat = ThreatModel(scale=X.std(axis=0))
+threat = ThreatModel(scale="std")
 encoder = AdversarialContrastiveEncoder(threat=threat, max_iter=10, random_state=0)
 
 search = GridSearchCV(

@@ -25,7 +25,7 @@ data = load_breast_cancer()
 X_train, X_test, y_train, y_test = train_test_split(
     data.data, data.target_names[data.target], stratify=data.target, random_state=0
 )
-threat = ThreatModel(scale=X_train.std(axis=0))
+threat = ThreatModel(scale="std")
 encoder = AdversarialContrastiveEncoder(epsilon=0.4, threat=threat, random_state=0)
 models = {
     "Logistic regression": make_pipeline(StandardScaler(), LogisticRegression()),

@@ -8,6 +8,7 @@ Any other error or warning fails the page.
 import ast
 import builtins
 import re
+import shutil
 import warnings
 from contextlib import contextmanager, nullcontext
 from itertools import takewhile
@@ -71,6 +72,7 @@ def run(text, filename="<page>"):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     plt.switch_backend("agg")
     try:
@@ -112,14 +114,19 @@ def test_the_readme_and_the_index_lead_to_every_page():
         assert f"]({name})" in index
 
 
+def test_the_manual_stays_short():
+    assert len(DOCS) <= 15
+
+
 def test_the_readmes_table_is_that_of_the_benchmarks():
     table = re.search(r"^\| Setting .*?\n\n", read(PAGES[0]), re.MULTILINE | re.DOTALL)
     assert table[0] in read(ROOT / "docs/benchmarks.md")
 
 
-def test_the_readmes_links_lead_somewhere():
+@pytest.mark.parametrize("name", ["README.md", "CHANGELOG.md"])
+def test_links_lead_somewhere(name):
     """`make docs` checks those of the other pages."""
-    for path, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", read(PAGES[0])):
+    for path, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", read(ROOT / name)):
         assert (ROOT / path).exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", read(ROOT / path), re.MULTILINE)

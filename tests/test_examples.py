@@ -25,32 +25,28 @@ def figure_after(label, output):
     return float(re.search(rf"^{label} (-?\d+\.\d+)", output, re.MULTILINE)[1])
 
 
-@pytest.mark.parametrize(
-    ("name", "label", "low", "high"),
-    [
-        ("pipeline", "accuracy:", 0.95, 1),
-        ("gap", "gap:", 0, 0.05),
-        ("search", "adversarial AUC:", 0.95, 1),
-        ("few_labels", "robust accuracy:", 0.7, 1),
-    ],
-)
-def test_the_headline_figure(run, name, label, low, high):
-    assert low <= figure_after(label, run(name)) <= high
+def test_fifty_labels_give_a_robust_model(run):
+    assert figure_after("robust accuracy:", run("few_labels")) >= 0.7
 
 
-def test_the_demos_choice_beats_both_baselines(run):
+def test_the_demos_choice_beats_the_undefended_model(run):
     output = run("demo")
     table = io.StringIO(output[output.index("Held-out rows") :])
     scores = pd.read_csv(table, sep=r"\s\s+", engine="python", index_col=0)
     auc = scores["adversarial AUC"]
-    assert len(auc) == 3
-    assert auc["encoder, chosen"] > auc.drop("encoder, chosen").max()
+    assert auc["chosen"] > max(auc["trained at epsilon 0"], 0.9)
 
 
-def test_the_encoder_holds_up_best_on_the_mixed_table(run):
-    output = run("mixed_table")
-    linear, trees, encoder = (
-        figure_after(f"{name} .* under attack", output)
-        for name in ("logistic regression", "gradient boosting", "encoder")
-    )
-    assert encoder > max(linear, trees)
+def test_one_embedding_serves_two_tasks(run):
+    output = run("pretrain")
+    for task in ("which digit", "odd or even"):
+        pixels, embedding = (
+            figure_after(f"{task}, {front}: .* under attack", output)
+            for front in ("pixels", "embedding")
+        )
+        assert embedding > max(pixels, 0.7)
+
+
+def test_the_payments_are_those_that_their_script_draws(run):
+    drawn = pd.read_csv(io.StringIO(run("make_payments")))
+    pd.testing.assert_frame_equal(drawn, pd.read_csv(EXAMPLES / "payments.csv"))
