@@ -30,6 +30,7 @@ def plain_autograd(device: torch.device = CPU) -> Iterator[None]:
         nullcontext() if torch.empty(0).device == CPU else CPU,
         torch.inference_mode(False),
         torch.enable_grad(),
-        torch.autocast(device.type, enabled=False),
+        # Inside this block, a module's own autocast would keep its first weights.
+        torch.autocast(device.type, enabled=False, cache_enabled=False),
     ):
         yield
