@@ -1,11 +1,13 @@
 """Naive Bayes, against every legal edit of a few columns."""
 
 from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from scipy.optimize import milp
 from sklearn.compose import make_column_transformer as branches
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.impute import SimpleImputer
@@ -112,3 +114,24 @@ def test_a_probability_of_zero_is_refused_by_name():
     X, y = np.array([[1, 0], [1, 1]]), [0, 1]
     with pytest.raises(UnsupportedError, match=r"MultinomialNB.* alpha"):
         certify(MultinomialNB(alpha=0).fit(X, y), X[1:], y[1:], epsilon=0.1)
+
+
+def test_the_solver_is_not_called_once_time_has_run_out(monkeypatch):
+    X, y = counts()
+    X = X + np.random.default_rng(1).random(X.shape)
+    model = make_pipeline(StandardScaler(), BernoulliNB()).fit(X, y)
+    attacker = {"epsilon": 2.5, "threat": ThreatModel(norm=1)}
+    whole, limits = certify(model, X, y, **attacker), []
+
+    def take_a_second(*problem, options, **more):
+        limits.append(options["time_limit"])
+        return milp(*problem, options=options, **more)
+
+    clock = SimpleNamespace(monotonic=lambda: len(limits))
+    monkeypatch.setattr("sklearn_acl._progress.time", clock)
+    monkeypatch.setattr("sklearn_acl._models.bernoulli.knapsack.milp", take_a_second)
+    with pytest.warns(UserWarning, match="time ran out"):
+        part = certify(model, X, y, time_limit=3, **attacker)
+    assert limits == [3, 2, 1]
+    assert whole.certified[part.certified].all()
+    assert part.auc <= whole.auc

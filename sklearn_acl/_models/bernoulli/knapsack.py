@@ -4,6 +4,8 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import LinearConstraint, milp
 
+from ..._progress import out_of_time, time_left
+
 CAPACITY = 1 + 1e-10  # one budget, and the rounding of the costs that add up to it
 _SCALE = 1e4  # takes the solver's absolute tolerances below that rounding
 _MAX_NODES = 20_000
@@ -31,6 +33,8 @@ def best_items(
         items = items[(count * cost <= CAPACITY) & ~(switches & (count > limit))]
         if costs[items].sum() <= CAPACITY and is_switch[items].sum() <= limit:
             return items, True
+    if out_of_time():
+        return items[:0], False
     _, owners = np.unique(variables[items], return_inverse=True)
     by_variable = sparse.eye_array(len(items), format="csr")[owners].T
     solved = milp(
@@ -42,7 +46,7 @@ def best_items(
             LinearConstraint(1.0 * is_switch[items], ub=limit),
             LinearConstraint(by_variable, ub=1),
         ],
-        options={"mip_rel_gap": 0, "node_limit": _MAX_NODES},
+        options={"mip_rel_gap": 0, "node_limit": _MAX_NODES, "time_limit": time_left()},
     )
     chosen = items[:0] if solved.x is None else items[solved.x > 0.5]
     fits = costs[chosen].cumsum() <= CAPACITY
