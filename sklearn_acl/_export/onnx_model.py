@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
 
 from .._typing import TableLike
 
@@ -62,5 +61,4 @@ def to_onnx(estimator: BaseEstimator, X: TableLike) -> "ModelProto":
             f"to_onnx needs {error.name}. Install this package's onnx extra: "
             'pip install "sklearn-acl[onnx]".'
         ) from error
-    check_is_fitted(estimator)
     return export(estimator, X)

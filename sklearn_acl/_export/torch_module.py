@@ -6,10 +6,10 @@ from typing import NoReturn
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from .._exceptions import UnsupportedError
+from .._models.classifier import read_classifier
 from .._models.rule import DecisionRule
 from .._search.local_network import is_preprocessing
 from .._search.network import Monotone, Network, PiecewiseLinear
@@ -57,7 +57,7 @@ def to_torch(estimator: BaseEstimator) -> nn.Module:
     >>> to_torch(model)(torch.zeros(5, 1)).shape
     torch.Size([5, 2])
     """
-    check_is_fitted(estimator)
+    estimator = read_classifier(estimator)
     steps = steps_of(estimator)
     widths = [step.n_features_in_ for step in steps if hasattr(step, "n_features_in_")]
     if not widths:

@@ -160,7 +160,7 @@ def _levels(
     else:
         levels = [*sought, *(old for pairs in origin.replacements for old in pairs)]
         if not all(is_number(level) or is_missing(level) for level in levels):
-            _check_all_missing(step, circuit.adversary.table, column)
+            _check_all_missing(circuit.adversary.table, column)
             levels = [level for level in levels if is_missing(level)] or [np.nan]
         _check_stays(step, circuit, column, levels)
         flags = [circuit.cell_flag(column, as_number(v) or 0.0) for v in levels]
@@ -194,13 +194,13 @@ def _check_stays(step: object, circuit: Circuit, column: int, sought: list) -> N
         )
 
 
-def _check_all_missing(step: object, table: Table, column: int) -> None:
+def _check_all_missing(table: Table, column: int) -> None:
     """A column of strings looks numeric if these rows hold none of them."""
     if not np.isnan(table.column(column)).all():
         raise ValueError(
-            f"{type(step).__name__} was fitted on strings, but column "
-            f"{table.describe(column)} holds numbers. to_torch takes numeric rows "
-            "only; adversarial_examples takes the DataFrame itself."
+            f"The model was fitted on strings in column {table.describe(column)}, and "
+            "cannot take numbers there. to_torch takes numeric rows only; "
+            "adversarial_examples takes the DataFrame itself."
         )
 
 

@@ -32,6 +32,7 @@ _HARMLESS_PREFIXES = (
     "_get_param_names",
     "_validate_params",
     "_validate_estimator",
+    "_validate_y",
     "_more_tags",
     "feature_importances_",
     "get_feature_names_out",

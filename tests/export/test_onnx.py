@@ -12,6 +12,7 @@ import polars as pl
 import pytest
 import skl2onnx
 from catboost import CatBoostClassifier
+from imblearn.ensemble import BalancedBaggingClassifier
 from imblearn.pipeline import make_pipeline as make_sampling_pipeline
 from imblearn.under_sampling import RandomUnderSampler
 from lightgbm import LGBMClassifier
@@ -37,7 +38,7 @@ from sklearn.feature_extraction.text import TfidfTransformer, TfidfVectorizer
 from sklearn.feature_selection import SelectKBest
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import KNNImputer, SimpleImputer
-from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier
+from sklearn.linear_model import LogisticRegression, Perceptron, Ridge, SGDClassifier
 from sklearn.model_selection import (
     FixedThresholdClassifier,
     GridSearchCV,
@@ -712,3 +713,12 @@ def test_without_the_extra_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(ImportError, match=r"needs onnxruntime.*\[onnx\]"):
         to_onnx(LogisticRegression().fit(X, y), X)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize(
+    "head", [Perceptron(), BalancedBaggingClassifier(n_estimators=3)], ids=type
+)
+def test_heads_that_skl2onnx_lacks(head, n_classes):
+    rows, labels = blobs(150, n_classes=n_classes)
+    assert_agrees(head.set_params(random_state=0).fit(rows, labels), rows, WIDER)

@@ -4,6 +4,8 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from onnxruntime import InferenceSession
 from scipy.special import expit, logit
 from sklearn.cluster import KMeans
 from sklearn.exceptions import NotFittedError
@@ -20,6 +22,8 @@ from sklearn_acl import (
     evasion_cost,
     make_adversarial_scorer,
     robustness_report,
+    to_onnx,
+    to_torch,
 )
 from sklearn_acl._models.rule import DecisionRule
 
@@ -104,6 +108,8 @@ def test_an_unfitted_threshold_around_a_fitted_model(is_last_step):
     expected = (lead > 0.5 * np.abs(linear.coef_).sum()).mean()
     assert accuracies(model) == [expected] * 3
     assert certify(model, X, y, epsilon=0.5).accuracy == expected
+    logits = to_torch(model)(torch.tensor(X))
+    np.testing.assert_array_equal(logits.argmax(1), linear.predict_proba(X)[:, 1] > 0.8)
     assert not hasattr(fixed, "estimator_")
     with pytest.raises(NotFittedError):
         accuracies(FixedThresholdClassifier(LogisticRegression()))
@@ -117,3 +123,19 @@ def test_the_cutoff_is_the_very_float_at_which_the_label_turns(threshold):
     margin = rule.cutoff(expit)
     assert expit(np.nextafter(margin, -np.inf)) < threshold <= expit(margin)
     assert DecisionRule(model.set_params(threshold=2)).cutoff(expit) == np.inf
+
+
+@pytest.mark.filterwarnings("ignore:.*one class")
+def test_a_native_booster_takes_a_threshold_and_is_exported():
+    settings = {"objective": "binary", "verbose": -1, "min_data": 3, "n_jobs": 1}
+    booster = lightgbm.train(settings, lightgbm.Dataset(X, y), num_boost_round=3)
+    wrapped = lightgbm.LGBMClassifier(n_estimators=3, **settings).fit(X, y)
+    model, expected = (
+        FixedThresholdClassifier(inner, threshold=0.6) for inner in (booster, wrapped)
+    )
+    assert accuracies(model) == accuracies(expected) != accuracies(booster)
+    session = InferenceSession(to_onnx(model, X).SerializeToString())
+    labels = session.run(None, {"X": X})[0]
+    np.testing.assert_array_equal(labels, booster.predict(X) >= 0.6)
+    with pytest.raises(UnsupportedError, match="Booster"):
+        to_torch(booster)

@@ -15,6 +15,7 @@ from sklearn.ensemble import (
     StackingClassifier,
     VotingClassifier,
 )
+from sklearn.linear_model import Perceptron
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC, NuSVC
 
@@ -139,6 +140,17 @@ def _export(
     return _normalized(
         GraphColumns.of(graph, logistic(graph, scores.tensor()), len(scores))
     )
+
+
+@_export.register(Perceptron)  # on which skl2onnx fails
+def _perceptron(
+    head: Perceptron, columns: GraphColumns, X: TableLike, method: str
+) -> GraphColumns:
+    columns.reject_like(head.predict)
+    graph, weight = columns.graph, to_dense(head.coef_).T
+    scores = graph.add("MatMul", columns.numbers(head), weight)
+    scores = graph.add("Add", scores, to_dense(head.intercept_))
+    return GraphColumns.of(graph, scores, weight.shape[1])
 
 
 @_export.register(SVC | NuSVC)

@@ -2,11 +2,12 @@
 
 import numpy as np
 from onnx import ModelProto
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import BaseEstimator
 
 from ..._data.containers import as_container, take_rows
 from ..._exceptions import UnsupportedError
 from ..._memory import slices
+from ..._models.classifier import read_classifier
 from ..._translate import steps_of
 from ..._typing import TableLike
 from .columns import InputTypeError, refuse
@@ -21,17 +22,13 @@ _CELLS_PER_ROW = 4096  # a guess at the widest tensor, such as one cell for each
 
 
 def export(estimator: BaseEstimator, X: TableLike) -> ModelProto:
-    X = as_container(X)
+    estimator, X = read_classifier(estimator), as_container(X)
     if len(X.shape) != 2 or 0 in X.shape:
         raise ValueError(f"X must be a non-empty 2D table; got shape {X.shape}.")
-    head = steps_of(estimator)[-1]
-    if not is_classifier(estimator):
-        refuse(head, "it is not a classifier")
     rows = np.unique(np.linspace(0, X.shape[0] - 1, _MAX_ROWS_PER_STEP).astype(int))
     # If X does not suit the estimator, its own error says so best.
-    expected = estimator.predict(take_rows(X, rows))
-    if expected.ndim != 1:
-        refuse(head, "it predicts more than one label for each row")
+    if estimator.predict(take_rows(X, rows)).ndim != 1:
+        refuse(steps_of(estimator)[-1], "it predicts more than one label for each row")
 
     inputs = Signature(X)
     while True:
