@@ -24,7 +24,7 @@ from .training_set import TrainingSet
 Setting = dict[str, Any]  # the parameters in which the candidates differ
 
 
-class Plan(NamedTuple):
+class PlannedFit(NamedTuple):
     """A fit whose input has passed every check."""
 
     data: TrainingSet
@@ -36,7 +36,7 @@ class Plan(NamedTuple):
 class _Fold:
     settings: Sequence[Setting]
     first: str | None = None  # the setting that plans for the others
-    plans: dict[tuple[str, str], Plan] = field(default_factory=dict)
+    plans: dict[tuple[str, str], PlannedFit] = field(default_factory=dict)
 
 
 _FOLD: ContextVar[_Fold | None] = ContextVar("fold", default=None)
@@ -57,7 +57,7 @@ def plan_fit(
     X: TableLike,
     y: ArrayLike | None,
     sample_weight: ArrayLike | None,
-) -> Plan:
+) -> PlannedFit:
     arguments = X, y, sample_weight
     if (fold := _FOLD.get()) is None:
         return _plan(encoder, arguments, {})[""]
@@ -80,7 +80,7 @@ def plan_fit(
 
 def _plan(
     encoder: BaseEstimator, arguments: tuple[Any, Any, Any], others: dict[str, Setting]
-) -> dict[str, Plan]:
+) -> dict[str, PlannedFit]:
     """Plan an encoder's fit, under the key "", and those of its other settings."""
     recipe = Recipe.from_params(encoder.get_params(deep=False))
     seed = draw_seed(encoder.random_state)
@@ -96,6 +96,6 @@ def _plan(
             jobs[key] = Job(*data.prepare(other, recipe), own_seed)
     trainer = Trainer(list(jobs.values()))
     return {
-        key: Plan(data, job, partial(trainer.train, position))
+        key: PlannedFit(data, job, partial(trainer.train, position))
         for position, (key, job) in enumerate(jobs.items())
     }

@@ -26,11 +26,8 @@ class Origin(NamedTuple):
     column: int
     replacements: tuple[dict[object, object], ...] = ()  # by `level_key`, in turn
 
-    def replacing(self, old: object, new: object) -> "Origin":
-        return self.mapping([(old, new)])
-
     def mapping(self, pairs: Iterable[tuple[object, object]]) -> "Origin":
-        """Replace several values at once."""
+        """Replace values, given as (old, new)."""
         replaced = {level_key(old): new for old, new in pairs}
         return Origin(self.column, (*self.replacements, replaced))
 

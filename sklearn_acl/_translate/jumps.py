@@ -18,7 +18,7 @@ _MAX_ROWS_SEEN = 10_000
 _EPS = np.finfo(np.float64).eps
 
 
-class _Curve(NamedTuple):
+class _Knots(NamedTuple):
     """One column's knots, and its values just below, at and just above each."""
 
     knots: np.ndarray
@@ -53,7 +53,7 @@ def _binarizer(step: Binarizer, columns: Columns) -> Columns:
 def binarize(columns: Columns, threshold: float) -> Columns:
     """Return 1 for each value above a threshold, else 0."""
     inputs = _Sample.of(columns)
-    curve = _Curve(*np.array([[inputs.dtype(threshold), 0, 0, 1]], float).T)
+    curve = _Knots(*np.array([[inputs.dtype(threshold), 0, 0, 1]], float).T)
     return columns.monotone(_with_jumps([curve] * len(columns), columns, inputs))
 
 
@@ -68,7 +68,7 @@ def _bins(step: KBinsDiscretizer, columns: Columns) -> Columns:
         below, at = (
             inner.searchsorted(knots, side) * 1.0 for side in ("left", "right")
         )
-        curves.append(_Curve(knots, below, at, at))
+        curves.append(_Knots(knots, below, at, at))
     inputs = _Sample.of(columns)
     if step.dtype == np.float32:
         inputs = _Sample(inputs.cells.astype(np.float32), np.float32, is_sparse=False)
@@ -93,21 +93,21 @@ def _quantiles(step: QuantileTransformer, columns: Columns) -> Columns:
     )
 
 
-def _ranks(quantiles: np.ndarray, references: np.ndarray) -> _Curve:
+def _ranks(quantiles: np.ndarray, references: np.ndarray) -> _Knots:
     """A value that several quantiles share gets the middle of their ranks."""
     knots, first, count = np.unique(quantiles, return_index=True, return_counts=True)
     below, above = references[first], references[first + count - 1]
-    return _Curve(knots, below, (below + above) / 2, above)
+    return _Knots(knots, below, (below + above) / 2, above)
 
 
-def _pin_ends(curve: _Curve) -> _Curve:
+def _pin_ends(curve: _Knots) -> _Knots:
     at = curve.at.copy()
     at[-1] = curve.above[-1]
     at[0] = 0
     return curve._replace(at=at)
 
 
-def _cut_ends(curve: _Curve, dtype: type[np.floating]) -> _Curve:
+def _cut_ends(curve: _Knots, dtype: type[np.floating]) -> _Knots:
     """Flatten the curve near each end, where the dtype can tell so small a distance."""
     first, last = curve.knots[[0, -1]]
     line = (
@@ -124,11 +124,11 @@ def _cut_ends(curve: _Curve, dtype: type[np.floating]) -> _Curve:
         rest = points[:, points[0] > cut]
         start = [cut, 0, 0, np.interp(cut, *line) if rest.size else 1]
         points = np.column_stack([start, rest])
-    return _Curve(*points)
+    return _Knots(*points)
 
 
 def _with_jumps(
-    curves: list[_Curve], columns: Columns, inputs: _Sample
+    curves: list[_Knots], columns: Columns, inputs: _Sample
 ) -> PiecewiseLinear:
     """Join the knots of each column by lines.
 
@@ -155,18 +155,18 @@ def _with_jumps(
     return PiecewiseLinear(padded[0], padded[1], blur=blur)
 
 
-def _merged(curve: _Curve, is_near: np.ndarray, cells: np.ndarray) -> _Curve:
+def _merged(curve: _Knots, is_near: np.ndarray, cells: np.ndarray) -> _Knots:
     """Make one jump of knots that only rounding tells apart, at the commonest."""
     knots, below, at, above = curve
     first = np.flatnonzero(~is_near)
     last = np.append(first[1:], len(knots)) - 1
     counts = cells.searchsorted(knots, "right") - cells.searchsorted(knots)
     main = np.lexsort((above - below, counts, np.cumsum(~is_near)))[last]
-    return _Curve(knots[main], below[first], at[main], above[last])
+    return _Knots(knots[main], below[first], at[main], above[last])
 
 
 def _line(
-    curve: _Curve, error: np.ndarray, cells: np.ndarray, is_raw: bool
+    curve: _Knots, error: np.ndarray, cells: np.ndarray, is_raw: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the corners (x, y) of a curve; each jump has a plateau, `error` wide."""
     knots, below, at, above = curve

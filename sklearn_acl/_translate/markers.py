@@ -17,7 +17,7 @@ from .edits import Output
 from .structure import branches_of, take_columns
 
 
-class _Rows(NamedTuple):
+class _Received(NamedTuple):
     """What a step receives of some rows."""
 
     X: TableLike
@@ -31,13 +31,17 @@ def missing_markers(estimator: Any, table: Table) -> dict[int, float]:
     No step is called unless a later one has a marker.
     """
 
-    def sample() -> _Rows:
-        return _Rows(take_rows(table.X, table.sample(256)), np.arange(table.n_columns))
+    def sample() -> _Received:
+        return _Received(
+            take_rows(table.X, table.sample(256)), np.arange(table.n_columns)
+        )
 
     return dict(reversed(list(_markers(estimator, sample))))  # the first step's stays
 
 
-def _markers(estimator: Any, rows: Callable[[], _Rows]) -> Iterator[tuple[int, float]]:
+def _markers(
+    estimator: Any, rows: Callable[[], _Received]
+) -> Iterator[tuple[int, float]]:
     for step in steps_of(estimator):
         rows = cache(rows)
         marker: Any = getattr(step, "missing_values", getattr(step, "missing", None))
@@ -57,20 +61,20 @@ def _markers(estimator: Any, rows: Callable[[], _Rows]) -> Iterator[tuple[int, f
         rows = partial(_after, step, rows)
 
 
-def _part(step: Any, index: int, rows: Callable[[], _Rows]) -> _Rows:
+def _part(step: Any, index: int, rows: Callable[[], _Received]) -> _Received:
     """Return what one branch of a step receives."""
     X, raw = rows()
     _, positions, _, key = branches_of(step, column_names(X), len(raw))[index]
-    return _Rows(X if key is None else take_columns(X, key), raw[positions])
+    return _Received(X if key is None else take_columns(X, key), raw[positions])
 
 
-def _after(step: Any, rows: Callable[[], _Rows]) -> _Rows:
+def _after(step: Any, rows: Callable[[], _Received]) -> _Received:
     """Return what a step hands to the next."""
     X, raw = rows()
     output = step.transform(take_rows(X))
     if not isinstance(step, ColumnTransformer | FeatureUnion):
         source = Output.read(output).positions_in(Output.read(X))
-        return _Rows(output, np.append(raw, -1)[source])
+        return _Received(output, np.append(raw, -1)[source])
     parts = []
     for index, branch in enumerate(branches_of(step, None, 1)):
         part = partial(_part, step, index, rows)
@@ -78,4 +82,4 @@ def _after(step: Any, rows: Callable[[], _Rows]) -> _Rows:
             part = partial(_after, inner, cache(part))
         found = part().raw
         parts.append(found if branch.weight in (None, 1) else np.full_like(found, -1))
-    return _Rows(output, np.concatenate(parts))
+    return _Received(output, np.concatenate(parts))
