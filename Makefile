@@ -43,7 +43,7 @@ endif
 	@echo "Installing $(TORCH)"
 	@$(BIN)/python -m pip install --quiet --only-binary torch $(TORCH) || \
 		echo "$(TORCH) cannot be installed here, so pip will choose another version."
-	$(BIN)/python -m pip install --quiet --editable .
+	$(BIN)/python -m pip install --quiet --editable . pandas
 	touch $@
 
 .venv/.dev: .venv/.demo

@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from .._arguments import check_effort
 from .._attacks import Attack, check_attack
 from .._data.containers import column_names
 from .._estimators import ReferenceRows
+from .._models.task import AttackTask
+from .._progress import deadline
 from .._threat import ThreatModel
 from .._typing import TableLike
 from .intervals import estimate_auc
@@ -45,6 +48,8 @@ def generalization_gap(
     attack: Attack | None = None,
     sample_weight_train: Any = None,
     sample_weight_test: Any = None,
+    time_limit: float | None = None,
+    verbose: int = 0,
 ) -> GeneralizationGap:
     """Measure |adversarial training AUC - adversarial test AUC|.
 
@@ -60,6 +65,8 @@ def generalization_gap(
         test rows, and holds for both sides.
     sample_weight_train, sample_weight_test : array-like, default=None
         The weights of the rows in each AUC.
+    time_limit, verbose
+        As in `make_adversarial_scorer`.
 
     Returns
     -------
@@ -67,7 +74,11 @@ def generalization_gap(
     """
     train = ReferenceRows(X_train, y_train, sample_weight_train)
     test = ReferenceRows(X_test, y_test, sample_weight_test)
-    return measure_gap(estimator, train, test, epsilon, threat, attack)
+    check_effort(time_limit, verbose)
+    with deadline(time_limit):
+        return measure_gap(
+            estimator, train, test, epsilon, threat, attack, None, verbose
+        )
 
 
 def measure_gap(
@@ -77,16 +88,15 @@ def measure_gap(
     epsilon: float,
     threat: ThreatModel | None,
     attack: Attack | None,
-    reader: str | None = None,
-    verbose: int = 0,
+    reader: str | None,
+    verbose: int,
 ) -> GeneralizationGap:
     """Under the name `reader`, share the attack on the test rows with other scorers."""
     attack = check_attack(attack)
-    aucs, is_small, pinned = [], False, None
-    for rows, name in ((test, reader), (train, None)):
-        X, y, weights = scored_rows(estimator, *rows)
-        task = make_task(estimator, X, y, epsilon, _for_columns_of(X, threat, pinned))
-        pinned = task.adversary.pinned
+    sides = [ReferenceRows(*scored_rows(estimator, *rows)) for rows in (test, train)]
+    tasks = _face_one_attacker(estimator, sides, epsilon, threat)
+    aucs, is_small = [], False
+    for task, (_, _, weights), name in zip(tasks, sides, (reader, None), strict=True):
         scores = Responses(task, attack, name, verbose=verbose).worst_scores()
         check_every_class(task.labels, scores, weights)
         aucs.append(estimate_auc(task.labels, scores, weights))
@@ -98,15 +108,25 @@ def measure_gap(
     return GeneralizationGap(on_train, on_test, abs(on_train - on_test))
 
 
-def _for_columns_of(
-    X: TableLike, threat: ThreatModel | None, pinned: ThreatModel | None
-) -> ThreatModel | None:
-    """Give both sides the test rows' "std". A column that only one has is not read."""
-    if threat is None or pinned is None or threat.scale != "std":
-        return threat
-    if (names := column_names(X)) and isinstance(pinned.scale, Mapping):
-        return replace(pinned, scale={n: pinned.scale.get(n, 0) for n in names})
-    return pinned
+def _face_one_attacker(
+    estimator: BaseEstimator,
+    sides: list[ReferenceRows],
+    epsilon: float,
+    threat: ThreatModel | None,
+) -> tuple[AttackTask, AttackTask]:
+    """Give both sides the test rows' "std", and each level of all zeros of either."""
+    (X, y, _), (X_train, y_train, _) = sides
+    test = make_task(estimator, X, y, epsilon, threat)
+    if threat is None:
+        return test, make_task(estimator, X_train, y_train, epsilon, None)
+    pinned, names = test.adversary.pinned, column_names(X_train)
+    if threat.scale == "std" and names and isinstance(pinned.scale, Mapping):
+        # A column that only one side has is not read.
+        pinned = replace(pinned, scale={n: pinned.scale.get(n, 0) for n in names})
+    train = make_task(estimator, X_train, y_train, epsilon, pinned)
+    if (groups := train.adversary.pinned.one_hot) != pinned.one_hot:
+        test = make_task(estimator, X, y, epsilon, replace(threat, one_hot=groups))
+    return test, train
 
 
 def _warn_if_meaningless(train_auc: float, noise: float, is_small: bool) -> None:

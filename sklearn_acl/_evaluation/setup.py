@@ -1,6 +1,5 @@
 """Check a model, its rows and an attacker against each other before any scoring."""
 
-import copy
 import warnings
 from collections.abc import Hashable
 from typing import Any
@@ -8,11 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.model_selection import FixedThresholdClassifier
-from sklearn.pipeline import Pipeline
 from sklearn.semi_supervised import SelfTrainingClassifier
 from sklearn.utils import check_consistent_length
-from sklearn.utils.validation import check_is_fitted
 
 from .._data.labels import is_marker, is_missing, is_number, split_labels
 from .._estimators import (
@@ -21,12 +17,11 @@ from .._estimators import (
     labeled_part,
     read_weights,
 )
-from .._exceptions import UnsupportedError
 from .._models.base import Model
+from .._models.classifier import read_classifier
 from .._models.encoders import check_threat_is_given, device_of, warn_on_mixed_units
 from .._models.read import read_model
 from .._models.task import AttackTask
-from .._models.trees.reading import as_classifier
 from .._threat import ThreatModel
 from .._translate import steps_of
 from .._typing import TableLike
@@ -61,6 +56,7 @@ def make_task(
     labels[labeled] = [position.get(label, -1) for label in known.tolist()]
     device = device_of(estimator)
     task = AttackTask(estimator, X, labels, epsilon, threat, device, unseen)
+    task.adversary.check_is_stated()
     warn_on_mixed_units(estimator, task.adversary)
     task.adversary.warn_if_too_coarse()
     return task
@@ -76,44 +72,6 @@ def scored_rows(
     estimator = read_classifier(estimator)
     weights = None if sample_weight is None else read_weights(sample_weight, len(y))
     return labeled_part(X, y, weights, unlabeled_marker(estimator))
-
-
-def read_classifier(estimator: Any) -> BaseEstimator:
-    """Return a model as a fitted classifier, or refuse it by name."""
-    if isinstance(estimator, BaseEstimator) and not hasattr(estimator, "fit"):
-        raise ValueError(
-            f"The scorer was handed {type(estimator).__name__}, which is no model and "
-            "cannot be attacked. RidgeClassifierCV does that when it scores "
-            "leave-one-out predictions: give it cv=5."
-        )
-    estimator = _with_fitted_threshold(as_classifier(estimator))
-    if isinstance(estimator, BaseEstimator):
-        check_is_fitted(estimator)
-    classes = getattr(estimator, "classes_", [])
-    is_single = len(classes) > 1 and not np.ndim(classes[0])
-    if not (is_single and hasattr(estimator, "predict")):
-        raise UnsupportedError(
-            f"{type(estimator).__name__} has no classes_, or does not predict one of "
-            "two classes or more for each row.",
-            "Pass a fitted classifier, or a Pipeline or refitted search that ends in "
-            "one. Any other model needs a wrapper with classes_ and predict.",
-        )
-    return estimator
-
-
-def _with_fitted_threshold(estimator: Any) -> Any:
-    """Around a fitted model, a `FixedThresholdClassifier` has nothing left to learn."""
-    if isinstance(estimator, Pipeline) and estimator.steps:
-        *front, (name, last) = estimator.steps
-        if (fitted := _with_fitted_threshold(last)) is not last:
-            estimator = copy.copy(estimator)
-            estimator.steps = [*front, (name, fitted)]
-    elif isinstance(estimator, FixedThresholdClassifier) and not hasattr(
-        estimator, "estimator_"
-    ):
-        estimator = copy.copy(estimator)
-        estimator.estimator_ = read_classifier(estimator.estimator)
-    return estimator
 
 
 def unlabeled_marker(estimator: BaseEstimator) -> Any:

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from .._arguments import check_epsilons, check_max_fpr
+from .._arguments import check_effort, check_epsilons, check_max_fpr
 from .._attacks import Attack, check_attack
 from .._evaluation.outcomes import METRICS, RANKING_METRICS
 from .._evaluation.sweep import sweep
+from .._progress import deadline
 from .._threat import ThreatModel
 from .._typing import TableLike
 from .._validation import check_option
@@ -73,6 +74,8 @@ class RobustnessCurveDisplay:
         pos_label: Hashable = None,
         max_fpr: float | None = None,
         sample_weight: ArrayLike | None = None,
+        time_limit: float | None = None,
+        verbose: int = 0,
         name: str | None = None,
         ax: "Axes | None" = None,
         **line_options: Any,
@@ -85,6 +88,8 @@ class RobustnessCurveDisplay:
             One that `certify` refuses gets the attacked curve alone.
         X, y, epsilons, threat, attack, pos_label, max_fpr, sample_weight
             As in `robustness_report`.
+        time_limit, verbose
+            Likewise.
         scoring : str, default="accuracy"
             "accuracy" or "roc_auc"; with two classes, "recall" or
             "false_positive_rate"; with `max_fpr` too, "average_precision" or
@@ -102,20 +107,23 @@ class RobustnessCurveDisplay:
         check_option(scoring, "scoring", METRICS)
         epsilons, attack = check_epsilons(epsilons, "epsilons"), check_attack(attack)
         check_max_fpr(max_fpr)
+        check_effort(time_limit, verbose)
         if max_fpr is None and scoring in ("average_precision", "recall_at_fpr"):
             raise ValueError(f"scoring={scoring!r} needs max_fpr, such as 0.01.")
-        result = sweep(
-            estimator,
-            X,
-            y,
-            epsilons,
-            threat=threat,
-            attack=attack,
-            pos_label=pos_label,
-            max_fpr=max_fpr,
-            sample_weight=sample_weight,
-            with_scores=scoring in RANKING_METRICS,
-        )
+        with deadline(time_limit):
+            result = sweep(
+                estimator,
+                X,
+                y,
+                epsilons,
+                threat=threat,
+                attack=attack,
+                pos_label=pos_label,
+                max_fpr=max_fpr,
+                sample_weight=sample_weight,
+                with_scores=scoring in RANKING_METRICS,
+                verbose=verbose,
+            )
         truth = result.truth
         if scoring not in truth.metrics:
             raise ValueError(f"scoring={scoring!r} needs two classes.")

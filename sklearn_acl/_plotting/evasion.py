@@ -75,6 +75,7 @@ class EvasionDisplay:
         max_epsilon: float,
         threat: ThreatModel | None = None,
         attack: Attack | None = None,
+        time_limit: float | None = None,
         verbose: int = 0,
         name: str | None = None,
         ax: "Axes | Sequence[Axes] | np.ndarray | None" = None,
@@ -85,7 +86,7 @@ class EvasionDisplay:
 
         Parameters
         ----------
-        estimator, X, y, max_epsilon, threat, attack, verbose
+        estimator, X, y, max_epsilon, threat, attack, time_limit, verbose
             As in `evasion_cost`.
         name : str, default=None
             The model's name in the legend.
@@ -104,6 +105,7 @@ class EvasionDisplay:
             max_epsilon=max_epsilon,
             threat=threat,
             attack=attack,
+            time_limit=time_limit,
             verbose=verbose,
         )
         return cls.from_result(

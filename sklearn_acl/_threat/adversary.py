@@ -19,7 +19,7 @@ from .limits import Limits
 from .model import ThreatModel, check_threat
 from .relations import Constraint, Relations, resolve_constraints
 from .scales import Scales
-from .slides import Slides
+from .slides import SlidingColumns
 
 _TOLERANCE = 1e-9
 
@@ -73,7 +73,9 @@ class Adversary:
         self.categories = categories = Categories(threat, table, epsilon)
         formulas = resolve_formulas(threat, table)
         derived = table.mask(formula.column for formula in formulas)
-        self._sliding = slides = Slides(threat, table, categories.listed, derived)
+        self._sliding = slides = SlidingColumns(
+            threat, table, categories.listed, derived
+        )
         self._scales = Scales(threat, table, slides.columns, measured_scale)
         self.budget = epsilon * self._scales.mean()
         self.integer = slides.integer & slides.columns
@@ -97,13 +99,14 @@ class Adversary:
 
     @property
     def pinned(self) -> ThreatModel:
-        """The threat with "std" replaced by its amounts, for use on other rows."""
-        if self.threat.scale != "std":
-            return self.threat
+        """The threat with all that these rows decided spelt out, for other rows."""
+        threat = replace(self.threat, one_hot=self.categories.one_hot or None)
+        if threat.scale != "std":
+            return threat
         names, amounts = self.table.names or (), self._scales.fixed.tolist()
         if len(set(names)) == len(amounts):
             amounts = dict(zip(names, amounts, strict=True))
-        return replace(self.threat, scale=amounts)
+        return replace(threat, scale=amounts)
 
     @cached_property
     def moves_anything(self) -> bool:
@@ -253,16 +256,18 @@ class Adversary:
                 stacklevel=2,
             )
 
+    def check_is_stated(self) -> None:
+        """Refuse an attacker whom nothing but dtypes keeps from every column."""
+        reject(
+            self.table,
+            self._sliding.unlisted & bool(self.epsilon and not self.moves_anything),
+            "Nothing moves in X, since text and flags cannot slide. If {} may switch, "
+            "say so in the threat's categories or one_hot, and if not, in immutable.",
+        )
+
     def warn_if_too_coarse(self) -> None:
         """Attacked rows keep their dtype, in which a small move can round to none."""
         self.warn_if_steps_round_to_zero()
-        unlisted = self._sliding.unlisted
-        if self.epsilon and unlisted.any() and not self.moves_anything:
-            warnings.warn(
-                f"Nothing moves in X. List {describe(self.table, unlisted)} in "
-                "the threat's categories or immutable: text and flags cannot slide.",
-                stacklevel=2,
-            )
         rows = self.table.sample(32)
         before = self.table.rows(rows)
         moved = self.table.rebuild(

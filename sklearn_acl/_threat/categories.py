@@ -51,6 +51,8 @@ class Categories:
         Those in `categories` or `one_hot`, and the columns to fill or blank.
     in_one_hot : ndarray of bool, shape (n_columns,)
         The columns that can change as part of a `one_hot` group.
+    one_hot : list of tuple
+        The threat's groups, with None in each in which all zeros is a level.
     appended : dict of int to (ndarray, ndarray)
         For each column in `categories` that can switch: the cell that stands for
         each of its levels, and that level's coordinate.
@@ -79,8 +81,9 @@ class Categories:
         self._dropped: list[np.ndarray] = []  # blocks that end in a level of all zeros
         immutable = find_columns(table, threat.immutable, "immutable")
         self._add_columns(threat, table, immutable)
-        for keys in threat.one_hot or ():
-            self._add_one_hot(table, keys, immutable)
+        self.one_hot = [
+            self._add_one_hot(table, keys, immutable) for keys in threat.one_hot or ()
+        ]
         self.limit = min(self.limit, len(self._groups))
         self._pad_groups()
         self.costs = self._costs(threat, table)
@@ -281,8 +284,9 @@ class Categories:
         self.appended[column] = levels, block
         self._groups.append(_Group(mask, block, can_enter, can_leave))
 
-    def _add_one_hot(self, table: Table, keys: tuple, immutable: np.ndarray) -> None:
-        mask = find_columns(table, keys, "one_hot")
+    def _add_one_hot(self, table: Table, keys: tuple, immutable: np.ndarray) -> tuple:
+        named = tuple(key for key in keys if key is not None)
+        mask = find_columns(table, named, "one_hot")
         reject(
             table,
             mask & (self.listed | self.has_gaps),
@@ -301,16 +305,18 @@ class Categories:
                 "The threat's one_hot group of {} must hold 0 and 1, with at most one "
                 "1 per row. Check the group, and do not scale it before the attack.",
             )
+        has_zeros = len(named) < len(keys) or any(
+            (cells.sum(axis=1) == 0).any() for cells in table.batches(block)
+        )
         if self.limit and len(block):
             self.in_one_hot |= mask & ~immutable
             is_open = ~immutable[block]
-            if any((cells.sum(axis=1) == 0).any() for cells in table.batches(block)):
-                block, is_open = (
-                    np.append(block, self._append(1)),
-                    np.append(is_open, True),
-                )
+            if has_zeros:
+                block = np.append(block, self._append(1))
+                is_open = np.append(is_open, True)
                 self._dropped.append(block)
             self._groups.append(_Group(mask, block, is_open, is_open))
+        return (*named, None) if has_zeros else named
 
     def _pad_groups(self) -> None:
         width = max((len(group.block) for group in self._groups), default=0)

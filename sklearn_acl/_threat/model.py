@@ -61,7 +61,8 @@ class ThreatModel:
         the values means the same as `blank`.
     one_hot : list of columns, default=None
         Groups of 0/1 columns, each of which is one categorical variable. All zeros is
-        a level if some row shows it, as with ``drop_first``.
+        a level if some row shows it, as with ``drop_first``, or if the group lists
+        None beside its columns.
     fill : dict, default=None
         ``{column: (low, high)}``: any value of that range may go into a missing cell.
         A column of text takes a list of values. A marker that the model reads as

@@ -9,7 +9,7 @@ from .columns import find_columns, per_column, reject
 from .model import COLUMN_FIELDS, ThreatModel
 
 
-class Slides:
+class SlidingColumns:
     """Resolves those fields, and refuses any that asks another column to slide.
 
     Parameters

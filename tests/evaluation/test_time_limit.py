@@ -7,13 +7,17 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.linear_model import LogisticRegression
 
 from sklearn_acl import (
+    EvasionDisplay,
+    RobustnessCurveDisplay,
     ThreatModel,
     certify,
     evasion_cost,
+    generalization_gap,
     make_adversarial_scorer,
     robustness_report,
 )
@@ -97,11 +101,17 @@ def test_costs_bracket_the_truth_at_every_limit(name):
 
 
 def test_what_is_unfinished_says_so():
-    model, _ = fitted("network")
+    model, drawn = fitted("network")[0], {"time_limit": 1, "ax": Figure().subplots()}
+    with pytest.raises(TimeoutError, match="of 24 rows open"):
+        generalization_gap(model, X, y, X, y, epsilon=2, time_limit=1)
     for measure in (
         lambda: certify(model, X, y, epsilon=2, time_limit=1),
         lambda: evasion_cost(model, X, y, max_epsilon=2, time_limit=1),
         lambda: robustness_report(model, X, y, epsilons=[2], time_limit=1),
+        lambda: EvasionDisplay.from_estimator(model, X, y, max_epsilon=2, **drawn),
+        lambda: RobustnessCurveDisplay.from_estimator(
+            model, X, y, epsilons=[2], **drawn
+        ),
     ):
         with pytest.warns(UserWarning, match=r"time ran out with \d+ of 24 rows open"):
             measure()

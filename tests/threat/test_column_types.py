@@ -11,7 +11,12 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
-from sklearn_acl import ThreatModel, adversarial_examples
+from sklearn_acl import (
+    ThreatModel,
+    adversarial_examples,
+    generalization_gap,
+    make_adversarial_scorer,
+)
 from sklearn_acl._data.table import Table
 from sklearn_acl._threat import Adversary
 
@@ -89,7 +94,7 @@ def test_flags_stay_unless_they_are_listed(rows):
 
 
 def test_an_attack_that_can_move_no_column_says_so():
-    with pytest.warns(UserWarning, match="Nothing moves in X. List columns 'a'"):
+    with pytest.raises(ValueError, match=r"Nothing moves in X.* columns 'a'"):
         adversarial_examples(
             LogisticRegression().fit(FRAME > 0, y), FRAME > 0, y, epsilon=1
         )
@@ -136,3 +141,21 @@ def test_nullable_dtypes_are_kept_or_widened():
     assert moved.dtypes.astype(str).tolist() == ["boolean", "Int64", "float64"]
     assert moved["flag"].equals(~rows["flag"])
     assert moved["count"].min() == -1
+
+
+@pytest.mark.filterwarnings("ignore:.*(no better than chance|mostly noise)")
+@pytest.mark.parametrize("side", [0, 1], ids=["train", "test"])
+def test_all_zeros_is_a_level_on_both_sides_of_a_gap_if_one_shows_it(side):
+    rows = np.array([[1.0, 0], [0, 1], [0, 0]]).repeat(20, axis=0)
+    labels = np.repeat([1, 0, 0], 20)
+    model = LogisticRegression().fit(rows, labels)
+    model.coef_ = np.array([[2.0, 1.0]])  # only all zeros goes below the second level
+    sides = [(rows[:40], labels[:40])] * 2
+    sides[side] = rows[:41], labels[:41]
+    attacker = {"epsilon": 1, "threat": ThreatModel(one_hot=[[0, 1]], classes=[1])}
+    found = generalization_gap(model, *sides[0], *sides[1], **attacker)
+    assert (found.train_auc, found.test_auc)[1 - side] == 0
+    unseen = make_adversarial_scorer(**attacker)(model, *sides[1 - side])
+    attacker["threat"] = ThreatModel(one_hot=[[0, 1, None]], classes=[1])
+    listed = make_adversarial_scorer(**attacker)(model, *sides[1 - side])
+    assert (unseen, listed) == (0.5, 0)
