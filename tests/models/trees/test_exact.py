@@ -314,7 +314,8 @@ def test_numbers_that_count_as_missing(library, settings, convert, no_listing):
     estimator = make_trees(library, **settings).fit(convert(X[NUMBERS]), y)
     X, y = X[NUMBERS][:N_TESTED], y[:N_TESTED]
     threat = ThreatModel(norm=1, integer=[0, 1, 2])
-    assert_equals_brute_force(estimator, X, y, list_edits(X, 2, 1), 2, threat, convert)
+    edits = list_edits(X, 2, 1, radii=settings.get("missing") != X)  # a gap stays put
+    assert_equals_brute_force(estimator, X, y, edits, 2, threat, convert)
 
 
 def test_bounds_directions_classes_and_relative_budgets(no_listing):

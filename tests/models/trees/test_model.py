@@ -232,12 +232,13 @@ def test_lightgbm_with_a_custom_objective_predicts_margins():
     np.testing.assert_array_equal(certified, (margins > 0) == y)
 
 
-@pytest.mark.parametrize("n_checks", [2, 5, 60])
-def test_bounds_hold_whenever_time_runs_out(boosted, n_checks, monkeypatch):
+@pytest.mark.parametrize("share", [0.05, 0.15, 0.5])
+def test_bounds_hold_whenever_time_runs_out(boosted, share, monkeypatch):
     model = make_model(boosted, X, y, 0.6, ThreatModel(norm=2))
-    exact, clock = model.attack(None), count()
+    clock = count()
     monkeypatch.setattr(_progress, "time", Mock(monotonic=lambda: next(clock)))
-    with _progress.deadline(n_checks):
+    exact = model.attack(None)
+    with _progress.deadline(share * next(clock)):
         found = model.attack(None)
     signs = 2 * y[:, None] - 1
     assert (signs * found.bounds <= signs * exact.scores).all()
