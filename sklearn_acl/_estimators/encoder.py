@@ -19,7 +19,7 @@ from .._data.containers import as_container, take_rows
 from .._memory import map_batches
 from .._threat import ThreatModel
 from .._translate import Columns, lower, translate
-from .._translate.embedding import ColumnMaps, Embedding, Layer, Module
+from .._translate.embedding import ColumnMaps, Embedding, Layer, Module, OutputMap
 from .._typing import Matrix, RandomStateLike, TableLike
 from .._validation import check_count
 from .default_preprocessor import DefaultPreprocessor
@@ -151,7 +151,8 @@ class AdversarialContrastiveEncoder(
     layers_ : list of (weight, bias)
         Affine layers with ReLU between them. The first reads the input, or the
         preprocessor's output, in its own units. Column maps are written out as one
-        more such layer in front, so the paper's W₁ is then part of the second.
+        more such layer in front, so the paper's W₁ is then part of the second. The
+        plateaus of a two-class output add a layer at the end.
     normalize_ : bool
         Whether the last layer's output is scaled to unit length.
     components_ : ndarray of shape (n_components_, n_features)
@@ -203,6 +204,7 @@ class AdversarialContrastiveEncoder(
     __metadata_request__fit: ClassVar = {"sample_weight": False}
     _maps_: ColumnMaps | None
     _module_: Module | None = None  # only a user's own backbone has one
+    _output_map_: OutputMap | None = None
 
     def __init__(
         self,
@@ -307,6 +309,26 @@ class AdversarialContrastiveEncoder(
         self._store(data, recipe, rows.adversary.budget, embedding, loss_curve, seed)
         return self
 
+    def fit_transform(
+        self, X: TableLike, y: ArrayLike | None = None, **fit_params: Any
+    ) -> np.ndarray:
+        """Train the encoder, and embed the training rows.
+
+        With two classes, rows that `transform` keeps in order by about 1e-9 are exactly
+        tied here, so that the classifier which follows cannot tell them apart.
+
+        Parameters
+        ----------
+        X, y, **fit_params
+            As in `fit`.
+
+        Returns
+        -------
+        embedding : ndarray of float64, shape (n_samples, n_components_)
+        """
+        embedding = self.fit(X, y, **fit_params)._embedding()
+        return embedding.level(embedding(read_features(self, X)))
+
     def transform(self, X: TableLike) -> np.ndarray:
         """Embed rows.
 
@@ -337,14 +359,12 @@ class AdversarialContrastiveEncoder(
     @property
     def layers_(self) -> list[Layer]:
         """Affine layers that, with ReLU between them, reproduce `transform`."""
-        check_is_fitted(self)
-        return Embedding(
-            self._layers_, False, self._maps_, self._module_
-        ).plain_layers()
+        return self._embedding().plain_layers()
 
     @layers_.setter
     def layers_(self, layers: list[Layer]) -> None:
-        self._layers_, self._maps_, self._module_ = layers, None, None
+        self._layers_ = layers
+        self._maps_ = self._module_ = self._output_map_ = None
 
     @property
     def components_(self) -> np.ndarray:
@@ -370,7 +390,13 @@ class AdversarialContrastiveEncoder(
 
     def _embedding(self) -> Embedding:
         check_is_fitted(self)
-        return Embedding(self._layers_, self.normalize_, self._maps_, self._module_)
+        return Embedding(
+            self._layers_,
+            self.normalize_,
+            self._maps_,
+            self._module_,
+            self._output_map_,
+        )
 
     def _migrate(self, state: dict[str, Any], version: int) -> dict[str, Any]:
         if version < 2:  # there were no column maps, and no sample weights
@@ -413,7 +439,7 @@ class AdversarialContrastiveEncoder(
         self._longest_row_: float | None = _longest_row(data.features)
         self.n_components_ = len(embedding.layers[-1][1])
         self.normalize_ = embedding.normalize
-        self._maps_ = embedding.maps
+        self._maps_, self._output_map_ = embedding.maps, embedding.output_map
         self._module_, self._layers_ = embedding.module, embedding.layers
 
     def _forget_fit(self) -> None:

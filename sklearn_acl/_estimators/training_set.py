@@ -85,13 +85,13 @@ class TrainingSet:
         )
         n_rows, n_features = self.features.shape
         labels = self._labels(adversary, encoder.class_weight)
-        # Text has no cells to swap, and `shifts` exist for real rows only.
-        can_mix = self.shifts is None and not sparse.issparse(self.table.cells)
+        width = max(n_features, len(adversary.unit))
         recipe = recipe.resolve(
             adversary,
             n_features,
             len(self.classes),
-            count_synthetic(labels.codes, n_features) if can_mix else 0,
+            # `shifts` exist for real rows only.
+            count_synthetic(labels.codes, width) if self.shifts is None else 0,
             feature_signs(
                 encoder.monotonic_cst, self.table, self.preprocessor, n_features
             ),

@@ -21,6 +21,7 @@ from .._translate import (
     refuse,
     steps_of,
 )
+from .._translate.embedding import PLATEAU_SLOPE
 from .._translate.layers import NO_BOUND
 
 _KNOWN_PACKAGES = ("sklearn", "sklearn_acl", "imblearn", "skorch")
@@ -30,8 +31,8 @@ def to_torch(estimator: BaseEstimator) -> nn.Module:
     """Translate a fitted classifier, Pipeline or search into a torch module.
 
     Its values are exact, and so is its gradient, except where a step is flat in a
-    column: on a plateau of the encoder's column maps, a bin or a clipped range. There
-    the gradient is a slope to what lies beyond, so that an attack does not stall.
+    column: on a plateau of the encoder's maps, a bin or a clipped range. There the
+    gradient is a slope to what lies beyond, so that an attack does not stall.
 
     Parameters
     ----------
@@ -111,10 +112,12 @@ def _cross_plateaus(layer: Monotone, inputs: tuple[Tensor], output: Tensor) -> T
     if not output.requires_grad:
         return output
     (true,) = torch.autograd.grad(output.sum(), x, retain_graph=True)
-    slope = torch.ones_like(x)
-    if isinstance(layer, PiecewiseLinear):
+    slope, is_flat = torch.ones_like(x), true == 0
+    if isinstance(layer, PiecewiseLinear) and layer.slope[0, 0] == 1:  # the output's
+        is_flat = true < 1e3 * PLATEAU_SLOPE
+    elif isinstance(layer, PiecewiseLinear):
         slope[:, : layer.width] = _secants(layer, x.detach()[:, : layer.width])
-    return output + (true == 0) * slope * (x - x.detach()).nan_to_num()
+    return output + is_flat * slope * (x - x.detach()).nan_to_num()
 
 
 def _secants(layer: PiecewiseLinear, x: Tensor) -> Tensor:

@@ -133,9 +133,9 @@ class Model(ABC):
                     unmoved = np.zeros((len(rows), len(task.adversary.unit)))
                     yield rows, Result(unmoved, timed_out=task.attacked[rows])
                     continue
-                chunk = task.chunk(rows, device)
-                goal = self.goal(chunk, index, labels_only)
                 with plain_autograd(device):
+                    chunk = task.chunk(rows, device)
+                    goal = self.goal(chunk, index, labels_only)
                     found = self.search(attack, chunk, goal, bar)
                 found = found._replace(timed_out=task.attacked[rows] & out_of_time())
                 if found.advice and index is None:

@@ -9,6 +9,7 @@ import numpy as np
 from .._translate.embedding import Embedding, Layer
 from .job import Job, batch_jobs
 from .monotone import check_direction
+from .plateaus import output_map
 from .readout import class_readout
 from .readout_penalty import SHRINKAGE, needs_penalty
 from .stages import Outcome, Stages
@@ -33,12 +34,14 @@ class Trainer:
         embedded = embedding(job.rows.features)
         _check_result(embedded)
         if rule is not None:
-            embedding = embedding.with_readout(_readout(job, embedded, rule))
+            embedding = _shape_for_head(job, embedding, embedded, rule)
         return embedding, curve.tolist()
 
 
-def _readout(job: Job, embedded: np.ndarray, rule: Layer) -> Layer:
-    """Return the readout for a head that is fitted on the labelled rows."""
+def _shape_for_head(
+    job: Job, embedding: Embedding, embedded: np.ndarray, rule: Layer
+) -> Embedding:
+    """Add the readout, and any plateaus, for a head fitted on the labelled rows."""
     recipe, labels = job.recipe, job.labels
     known = labels.codes >= 0 if labels.codes.min() < 0 else slice(None)  # a view
     codes = labels.codes[known]
@@ -52,7 +55,11 @@ def _readout(job: Job, embedded: np.ndarray, rule: Layer) -> Layer:
     weight, bias = class_readout(
         embedded[known], codes, weights, rule, n_outputs, **options
     )
-    return weight, bias * recipe.fit_intercept
+    embedding = embedding.with_readout((weight, bias * recipe.fit_intercept))
+    if recipe.has_plateaus:
+        scores = embedded[known] @ weight[0] + bias[0]
+        return embedding._replace(output_map=output_map(scores, codes, weights))
+    return embedding
 
 
 def _check_curve(losses: np.ndarray) -> None:

@@ -168,6 +168,12 @@ class Recipe:
         )
 
     @property
+    def has_plateaus(self) -> bool:
+        """Whether the output is one score, which need not be affine."""
+        is_score = self.reads_out and self.n_classes == 2 and self.n_outputs == 1
+        return is_score and self.fit_intercept and self.backbone != "linear"
+
+    @property
     def uses_labels(self) -> bool:
         return self.reads_out or self.positives == "labels"
 

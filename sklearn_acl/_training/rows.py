@@ -92,7 +92,8 @@ class TrainingRows:
         self.n_anchors = self.n_rows
         # What a called step makes of the columns that stay is known for real rows only.
         if recipe.n_synthetic and self._front.constants is None:
-            self._add(SyntheticRows.of(adversary, features, recipe.n_synthetic))
+            synthetic = SyntheticRows.of(adversary, features, recipe.n_synthetic)
+            self._add(synthetic, columns)
 
     def clean(self, rows: np.ndarray) -> np.ndarray:
         if self.synthetic is not None:
@@ -162,15 +163,16 @@ class TrainingRows:
     def standardize(self, features: Matrix) -> np.ndarray:
         return (to_dense(features) - self.mean) / self.scale
 
-    def _add(self, synthetic: SyntheticRows) -> None:
+    def _add(self, synthetic: SyntheticRows, columns: Columns) -> None:
+        """All rows take one route, so that equal cells stay tied."""
+        real = self.adversary.coordinates(np.arange(self.n_rows))
+        coordinates = np.vstack([real, synthetic.coordinates])
         # A step that reads several columns may be undefined on a new mix of them.
         with np.errstate(all="ignore"):
-            features = self._front(synthetic.coordinates)
+            features = self.standardize(columns.compile()(coordinates))
         if np.isfinite(features).all():
-            real = self.adversary.coordinates(np.arange(self.n_rows))
-            self._all_coordinates = np.vstack([real, synthetic.coordinates])
-            self._all_features = np.vstack([self.standardize(self.features), features])
-            self.synthetic, self.n_anchors = synthetic, len(self._all_features)
+            self._all_coordinates, self._all_features = coordinates, features
+            self.synthetic, self.n_anchors = synthetic, len(features)
 
     def _check(self, columns: Columns) -> None:
         def is_right(X: TableLike, ours: np.ndarray) -> bool:

@@ -20,6 +20,7 @@ _MAX_PER_ROW, _MAX_CELLS = 10, 2**20
 _MIN_LABELS_PER_CLASS = 10  # with fewer, the teacher hardly knows the class
 _MAX_WEIGHT = 2.0  # of all synthetic rows together, against that of the real ones
 _N_NEIGHBORS = 10
+_GRID = 64  # steps in a standard deviation
 
 
 class SyntheticRows(NamedTuple):
@@ -35,6 +36,8 @@ class SyntheticRows(NamedTuple):
         # By its deviation alone, a nearly constant column would decide who is near.
         scale = np.maximum(features.std(axis=0), np.ptp(features, axis=0) / 8)
         points = (features - features.mean(axis=0)) / np.where(scale > 0, scale, 1)
+        # On a grid, equal distances stay equal whatever the columns' units and layout.
+        points = (_GRID * points).round()
         index = NearestNeighbors(n_neighbors=_N_NEIGHBORS).fit(points)
         nearest = index.kneighbors(return_distance=False)
         parents = np.resize(rng.permutation(len(points)), count)
@@ -59,10 +62,11 @@ class SyntheticRows(NamedTuple):
         )
 
 
-def count_synthetic(codes: np.ndarray, n_features: int) -> int:
+def count_synthetic(codes: np.ndarray, width: int) -> int:
     """Decide how many rows to make. Real unlabelled rows already do their job."""
     n_labels = np.bincount(codes[codes >= 0], minlength=1)
     if 2 * n_labels.sum() <= len(codes) or n_labels.min() < _MIN_LABELS_PER_CLASS:
         return 0
-    most = min(_MAX_PER_ROW * len(codes), _MAX_CELLS // n_features)
+    # The real rows are then held dense too.
+    most = min(_MAX_PER_ROW * len(codes), max(_MAX_CELLS // width - len(codes), 0))
     return int(np.clip(_ENOUGH_ROWS - len(codes), 0, most))

@@ -17,19 +17,26 @@ Layer = tuple[np.ndarray, np.ndarray]  # a weight of shape (outputs, inputs), an
 ColumnMaps = tuple[np.ndarray, np.ndarray, np.ndarray]
 # A torch module, and the mean and scale that standardise its input.
 Module = tuple[Any, np.ndarray, np.ndarray]
+# The knots and values of a rising map of one output: each plateau's two ends in turn.
+OutputMap = tuple[np.ndarray, np.ndarray]
+
+# It keeps the rows of a plateau in order for a linear head, which computes in float64.
+# Trees that read float32 see a tie.
+PLATEAU_SLOPE = 1e-9
 
 
 class Embedding(NamedTuple):
     """Affine layers with ReLU between them.
 
-    Monotone maps of single columns or a torch module may come first, and scaling to
-    unit length last.
+    Monotone maps of single columns or a torch module may come first. Scaling to unit
+    length, or a rising map of a single output, may come last.
     """
 
     layers: list[Layer]
     normalize: bool
     maps: ColumnMaps | None = None
     module: Module | None = None
+    output_map: OutputMap | None = None
 
     def __call__(self, X: Matrix) -> np.ndarray:
         widths = [len(bias) for _, bias in self.layers]
@@ -50,6 +57,9 @@ class Embedding(NamedTuple):
             if network:
                 network.append(Monotone(weight.shape[1], Activation("relu")))
             network.append(Affine(weight, bias))
+        if self.output_map is not None:
+            knots, values = (row[None] for row in self.output_map)
+            network.append(Monotone(1, PiecewiseLinear(knots, values, outer_slope=1.0)))
         return [*network, Normalize(len(bias))] if self.normalize else network
 
     def translate(self, columns: Columns) -> Columns:
@@ -68,33 +78,34 @@ class Embedding(NamedTuple):
         return columns
 
     def plain_layers(self) -> list[Layer]:
-        """Return the same function with the column maps written as a ReLU layer.
-
-        A map takes one unit for each knot at which its slope changes. Any other
-        column takes two, since x = relu(x) - relu(-x).
-        """
+        """Return the same function with each map written as a ReLU layer."""
         if self.module is not None:
             raise AttributeError("A backbone that is a torch module has no layers_.")
-        if self.maps is None:
-            return self.layers
-        (positions, knots, values), ((weight, bias), *rest) = self.maps, self.layers
-        bends = np.diff(PiecewiseLinear(knots, values).segments.slope)
-        mapped, knot = np.nonzero(bends)
-        others = np.setdiff1d(np.arange(weight.shape[1]), positions)
-        ones = np.ones(len(others))
-        sources = np.concatenate([positions[mapped], others, others])
-        units = np.zeros((len(sources), weight.shape[1]))
-        units[np.arange(len(sources)), sources] = np.r_[np.ones(len(knot)), ones, -ones]
-        thresholds = np.pad(knots[mapped, knot], (0, 2 * len(others)))
-        mixed = weight[:, sources] * np.r_[bends[mapped, knot], ones, -ones]
-        offset = bias + weight[:, positions] @ values[:, 0]
-        return [(units, -thresholds), (mixed, offset), *rest]
+        layers = self.layers
+        if self.maps is not None:
+            positions, knots, values = self.maps
+            first = _as_layers(PiecewiseLinear(knots, values), positions, layers[0])
+            layers = [*first, *layers[1:]]
+        if self.output_map is not None:
+            knots, values = (row[None] for row in self.output_map)
+            function = PiecewiseLinear(knots, values, outer_slope=1.0)
+            units, last = _as_layers(function, np.arange(1), (np.eye(1), np.zeros(1)))
+            layers = [*layers[:-1], _compose(units, layers[-1]), last]
+        return layers
 
     def with_readout(self, readout: Layer) -> "Embedding":
         """Fold an affine map into the last layer, in place of any normalisation."""
-        *first, (weight, bias) = self.layers
-        last = readout[0] @ weight, readout[0] @ bias + readout[1]
-        return self._replace(layers=[*first, last], normalize=False)
+        *first, last = self.layers
+        return self._replace(layers=[*first, _compose(readout, last)], normalize=False)
+
+    def level(self, embedded: np.ndarray) -> np.ndarray:
+        """Take the slope off the plateaus, which moves an output by about 1e-9."""
+        if self.output_map is None:
+            return embedded
+        low, high = self.output_map[1].reshape(-1, 2).T
+        plateau = high.searchsorted(embedded).clip(max=len(high) - 1)
+        is_on = (low[plateau] <= embedded) & (embedded <= high[plateau])
+        return np.where(is_on, high[plateau], embedded)
 
     def _map(self, X: Matrix) -> Matrix:
         if self.module is not None:
@@ -109,3 +120,30 @@ class Embedding(NamedTuple):
         X = to_dense(X).copy()
         X[:, positions] = PiecewiseLinear(knots, values)(X[:, positions])
         return X
+
+
+def _compose(outer: Layer, inner: Layer) -> Layer:
+    return outer[0] @ inner[0], outer[0] @ inner[1] + outer[1]
+
+
+def _as_layers(
+    function: PiecewiseLinear, positions: np.ndarray, reader: Layer
+) -> tuple[Layer, Layer]:
+    """Write maps of some columns, and the layer that reads them, as two layers.
+
+    A map takes one ReLU for each knot at which its slope changes. A column that passes
+    unchanged takes two, since x = relu(x) - relu(-x).
+    """
+    weight, bias = reader
+    slopes = np.ones(weight.shape[1])
+    slopes[positions] = function.outer_slope
+    bends = np.diff(function.segments.slope)
+    (mapped, knot), passed = np.nonzero(bends), np.flatnonzero(slopes)
+    ones, sources = np.ones(len(passed)), np.r_[positions[mapped], passed, passed]
+    units = np.zeros((len(sources), weight.shape[1]))
+    units[np.arange(len(sources)), sources] = np.r_[np.ones(len(knot)), ones, -ones]
+    thresholds = np.pad(function.knots[mapped, knot], (0, 2 * len(passed)))
+    gains = np.r_[bends[mapped, knot], slopes[passed], -slopes[passed]]
+    starts = function.values[:, 0] - function.outer_slope * function.knots[:, 0]
+    offset = bias + weight[:, positions] @ starts
+    return (units, -thresholds), (weight[:, sources] * gains, offset)

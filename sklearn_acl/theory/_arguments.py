@@ -31,7 +31,7 @@ def check_encoder(encoder: object) -> None:
 
 def embedding_of(encoder: AdversarialContrastiveEncoder) -> Embedding:
     """Return the fitted network, without any scaling to unit length."""
-    return Embedding(encoder._layers_, False, encoder._maps_, encoder._module_)
+    return encoder._embedding()._replace(normalize=False)
 
 
 def threat_of(encoder: AdversarialContrastiveEncoder) -> ThreatModel:

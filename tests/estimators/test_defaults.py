@@ -73,7 +73,7 @@ def test_one_parameter_changes_one_thing():
         encoder = AdversarialContrastiveEncoder(max_iter=2, random_state=0, **params)
         return encoder.fit_transform(*blobs(300))
 
-    spelt = embed(hidden_layer_sizes=(128, 64), batch_size=256, learning_rate=2.5e-3)
+    spelt = embed(hidden_layer_sizes=(64, 32), batch_size=256, learning_rate=2.5e-3)
     np.testing.assert_array_equal(spelt, embed())
 
 

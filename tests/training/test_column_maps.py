@@ -131,7 +131,7 @@ def test_sparse_rows_are_mapped_as_dense_ones_are():
 )
 def test_auto_maps_only_where_they_cost_nothing(params, n_layers):
     encoder = AdversarialContrastiveEncoder(max_iter=1, random_state=0, **params)
-    assert len(encoder.fit(*blobs()).layers_) == n_layers
+    assert len(encoder.fit(*blobs(n_classes=3)).layers_) == n_layers
 
 
 @pytest.mark.parametrize(

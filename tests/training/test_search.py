@@ -188,7 +188,7 @@ def test_shared_work_is_done_once_though_a_large_grid_is_split(
     monkeypatch.setattr(
         FunctionTransformer, "fit", counted(FunctionTransformer.fit, calls)
     )
-    monkeypatch.setattr("sklearn_acl._training.job._CELLS_PER_BATCH", 100_000)
+    monkeypatch.setattr("sklearn_acl._training.job._CELLS_PER_BATCH", 200_000)
     pipeline = model(preprocessor=FunctionTransformer(), random_state=None)
     grid = {"enc__l1_lambda": [0, 1e-3, 1e-2], "enc__epsilon": [0.1, 0.2]}
     RobustGridSearchCV(pipeline, grid, cv=ONE_SPLIT, refit=False).fit(X, y)

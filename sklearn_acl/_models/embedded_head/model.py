@@ -15,12 +15,20 @@ from ..._data.containers import is_frame, take_rows, to_dense
 from ..._exceptions import UnsupportedError
 from ..._progress import Progress
 from ..._search import TOLERANCE, Goal, LocalNetwork, check_network
-from ..._translate import Columns, agree, lower, steps_of, why_wrappers_untrusted
+from ..._translate import (
+    Columns,
+    Network,
+    agree,
+    lower,
+    steps_of,
+    why_wrappers_untrusted,
+)
 from ..._typing import TableLike
 from ..base import Model
 from ..encoders import encoders_in
 from ..network.decision import network_outputs
 from ..network.model import widest_layer
+from ..network.output_map import split_output_map
 from ..network.relaxation import Relaxation
 from ..result import Result, is_own_class
 from ..scores import Scores
@@ -70,9 +78,8 @@ class EmbeddedHeadModel(Model):
     ) -> Result:
         if not isinstance(attack, GradientAttack):
             return super().search(attack, chunk, goal, progress)
-        delta = embedding_search(
-            self._around(chunk), self.head, chunk.region, goal, attack
-        )
+        front = self._around(self.network, chunk)
+        delta = embedding_search(front, self.head, chunk.region, goal, attack)
         progress.advance(len(chunk.rows))
         return Result(delta.numpy())
 
@@ -134,10 +141,8 @@ class EmbeddedHeadModel(Model):
     def _embed(self, X: TableLike) -> TableLike:
         return reduce(lambda X, step: step.transform(X), self._front, X)
 
-    def _around(self, chunk: Chunk) -> LocalNetwork:
-        return LocalNetwork.around(
-            self.network, chunk.coordinates, self.task.adversary.unit
-        )
+    def _around(self, network: Network, chunk: Chunk) -> LocalNetwork:
+        return LocalNetwork.around(network, chunk.coordinates, self.task.adversary.unit)
 
     @cached_property
     def _cuts(self) -> np.ndarray:
@@ -159,7 +164,8 @@ class EmbeddedHeadModel(Model):
 
     def _intervals(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
         """Return the least and the most that each row can embed to."""
-        relaxation = Relaxation(self._around(chunk), chunk.region)
+        network, output_map = split_output_map(self.network)
+        relaxation = Relaxation(self._around(network, chunk), chunk.region)
         rows = torch.arange(len(chunk.rows))
         ones = torch.ones(len(rows), 1, dtype=torch.float64)
         # A bound that overflowed on the way proves nothing.
@@ -171,7 +177,10 @@ class EmbeddedHeadModel(Model):
             ]
         )
         ends, sides = np.sort(found.numpy(), axis=0), np.array([[-1], [1]])
-        ends += sides * _SAFETY_FACTOR * self._rounding * (1 + np.abs(ends))
+        slack = sides * _SAFETY_FACTOR * self._rounding
+        if output_map is not None:  # whose ramps would amplify the rounding before it
+            ends = np.stack([*map(output_map, ends + slack * (1 + np.abs(ends)))])
+        ends += slack * (1 + np.abs(ends))
         low, high = ends.clip(-_LARGEST, _LARGEST)
         return low, high
 

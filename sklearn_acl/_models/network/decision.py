@@ -16,7 +16,8 @@ from ..._translate import (
 from ..base import Model
 from ..task import AttackTask
 
-_MIN_ROUNDING = 1e-9
+_MIN_ROUNDING = 1e-9  # of a whole network
+_MIN_ERROR = 1e-15  # of its last operations
 _SAFETY_FACTOR = 10
 # The logarithm of a smaller probability has lost too many digits to compare.
 _LEAST_PROBABILITY = 0.05
@@ -32,6 +33,7 @@ class Decision(NamedTuple):
     offsets: np.ndarray  # (n_classes,)
     slack: np.ndarray  # (n_rows,)
     link: Link | None
+    error: float  # the part of `slack` that was measured, over 1 + a logit's size
 
 
 def read_decision(model: Model, network: Network) -> Decision:
@@ -45,7 +47,7 @@ def read_decision(model: Model, network: Network) -> Decision:
     if on_probability and link is None:
         model.refuse_certificate("its probabilities have no known formula", _REMEDY)
     size = 1 + np.abs(logits).max(axis=1, keepdims=True)
-    rounding, dtype = _MIN_ROUNDING, np.dtype(np.float64)
+    rounding, dtype = _MIN_ERROR, np.dtype(np.float64)
     for error, dtype in _errors(task, logits, link, on_probability):
         rounding = np.max([rounding, (error / size).max(), np.finfo(dtype).eps])
     if not rounding <= TOLERANCE:
@@ -58,14 +60,14 @@ def read_decision(model: Model, network: Network) -> Decision:
 
     offsets = np.zeros(logits.shape[1])
     offsets[1] = -rule.cutoff(to_probability) if rule.has_threshold else 0
-    slack = _SAFETY_FACTOR * rounding * size.ravel()
+    slack = _SAFETY_FACTOR * max(rounding, _MIN_ROUNDING) * size.ravel()
     runner_up, best = np.sort(logits + offsets, axis=1)[:, -2:].T
     ours = np.asarray(model.estimator.classes_)[(logits + offsets).argmax(axis=1)]
     differs = ours != task.call_on_clean(model.estimator.predict)
     if (differs & (best - runner_up > slack)).any():
         reason = "it does not predict the class with the highest score"
         model.refuse_certificate(reason, _REMEDY)
-    return Decision(offsets, slack, link)
+    return Decision(offsets, slack, link, _SAFETY_FACTOR * rounding)
 
 
 def network_outputs(task: AttackTask, network: Network, name: str) -> np.ndarray:

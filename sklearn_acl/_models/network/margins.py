@@ -7,6 +7,7 @@ from torch import Tensor
 from ..._search import LocalNetwork, Region
 from ..._translate import probabilities
 from .decision import Decision
+from .output_map import OutputMap
 from .relaxation import Relaxation
 
 # Up to here, a linear model can afford a bound for each pair of classes.
@@ -24,6 +25,8 @@ class Margins:
     labels : ndarray of shape (n_rows,)
     decision : Decision
         With the `slack` of those rows.
+    output_map : OutputMap or None
+        From the network's second logit to the estimator's.
 
     Attributes
     ----------
@@ -39,7 +42,9 @@ class Margins:
         region: Region,
         labels: np.ndarray,
         decision: Decision,
+        output_map: OutputMap | None = None,
     ) -> None:
+        self._output_map, self._error = output_map, decision.error
         self._bounds, self._is_linear = Relaxation(network, region), not network.layers
         self.is_constant = self._bounds.is_constant.numpy()
         self._labels, self._link = torch.tensor(labels), decision.link
@@ -140,9 +145,12 @@ class Margins:
     def _bound(self, rows: Tensor, weights: Tensor, tune: bool = False) -> Tensor:
         bound = self._bounds.lowest(rows, weights, tune=tune) - self._slack[rows]
         # An unbounded input can overflow on the way, which proves nothing.
-        return bound.nan_to_num(-_UNBOUNDED, -_UNBOUNDED, -_UNBOUNDED).clamp_min(
-            -_UNBOUNDED
-        )
+        bound = bound.nan_to_num(*[-_UNBOUNDED] * 3).clamp_min(-_UNBOUNDED)
+        if self._output_map is None:
+            return bound
+        signs = weights[:, 1]
+        bound = signs * torch.from_numpy(self._output_map((signs * bound).numpy()))
+        return bound - self._error * (1 + bound.abs())
 
 
 def _round_outwards(proba: Tensor, is_own: Tensor, dtype: np.dtype) -> np.ndarray:

@@ -20,6 +20,7 @@ from ..task import AttackTask, Chunk
 from .decision import Decision, read_decision
 from .gradient_search import gradient_search
 from .margins import MAX_PAIRED_CLASSES, Margins
+from .output_map import split_output_map
 
 
 def translate_classifier(task: AttackTask) -> Network:
@@ -46,7 +47,8 @@ class NetworkModel(Model):
 
     def __init__(self, task: AttackTask, network: Network) -> None:
         super().__init__(task)
-        self.network, self.width = network, widest_layer(network)
+        self._whole, self.width = network, widest_layer(network)
+        self.network, self._output_map = split_output_map(network)
         self.is_relaxed = not network.is_linear
         # Under ℓ∞ it saves less than sharing one search with the AUC does.
         self.stops_at_boundary = (
@@ -82,7 +84,7 @@ class NetworkModel(Model):
 
     @cached_property
     def decision(self) -> Decision:
-        return read_decision(self, self.network)
+        return read_decision(self, self._whole)
 
     def check_provable(self) -> None:
         _ = self.decision
@@ -90,9 +92,8 @@ class NetworkModel(Model):
     def bound(self, chunk: Chunk) -> Result:
         decision, labels = self.decision, self.task.labels
         decision = decision._replace(slack=decision.slack[chunk.rows])
-        margins = Margins(
-            self.around(chunk), chunk.region, labels[chunk.rows], decision
-        )
+        local, own = self.around(chunk), labels[chunk.rows]
+        margins = Margins(local, chunk.region, own, decision, self._output_map)
         proven = Result(certified=self._survives(chunk, margins).numpy())
         n_classes = len(decision.offsets)
         # With a class absent there is no AUC, and so many bounds would take long.
