@@ -28,7 +28,7 @@ threat = ThreatModel(scale="std")
 attacker = {"epsilon": 0.4, "threat": threat}
 print("\nThe attacker moves every number by up to 0.4 standard deviations.")
 
-print("Searching lambda x epsilon by 3-fold cross-validation ...\n")
+print("Searching lambda x epsilon by 2-fold cross-validation ...\n")
 encoder = AdversarialContrastiveEncoder(threat=threat, random_state=0)
 search = RobustGridSearchCV(
     Pipeline([("enc", encoder), ("clf", LogisticRegression())]),
@@ -38,7 +38,7 @@ search = RobustGridSearchCV(
         "neg_gap": make_gap_scorer(**attacker),
     },
     refit=robust_refit(max_gap=0.1),
-    cv=3,
+    cv=2,
     error_score="raise",
 ).fit(X, y)
 
