@@ -39,8 +39,9 @@ class AdversarialContrastiveEncoder(
 
     It minimises a contrastive loss whose anchors are attacked by projected gradient
     ascent, plus λ times the ℓ1 norm of the first layer (Wen et al., IJCAI 2024). It
-    works with all labels, a few or none. With labels, the output is shaped so that a
-    default ``LogisticRegression()`` directly after it inherits the robustness.
+    works with all labels, a few or none. With labels, the output is shaped so that the
+    classifier directly after it inherits the robustness: ``LogisticRegression()`` and,
+    for two classes, trees and kernels too.
 
     Parameters
     ----------
@@ -54,8 +55,9 @@ class AdversarialContrastiveEncoder(
     l1_lambda : float or "auto", default="auto"
         The paper's λ, on the first layer's weights as trained. "auto" is
         c √(n_features / n_classes) / (n_samples + 300) for the block loss, where c is
-        0.25 for two classes, 0.6 for more, and 0.2 for the linear backbone. For the
-        other losses it is 1e-4, and it is never over 2 / n_features.
+        0.25 for two classes, 0.35 for more, and 0.2 for the linear backbone, and three
+        synthetic rows count as one sample. For the other losses it is 1e-4. It is never
+        over 2 / n_features.
     preprocessor : transformer, default=None
         Cloned, fitted and trained through, so that `epsilon` and `threat` speak of raw
         columns. By default, a table with strings or gaps is read as the Notes say.
@@ -66,15 +68,15 @@ class AdversarialContrastiveEncoder(
         is 32. λ acts on its first weight matrix or kernel. Such a model needs torch
         to predict, is attacked through its gradient, and has no certificate.
     hidden_layer_sizes : tuple of int or "auto", default="auto"
-        The widths of the MLP's ReLU layers. For the block loss, "auto" is (128, 64),
-        and for the others (256, 128).
+        The widths of the MLP's ReLU layers. "auto" is (64, 32) for two classes, and
+        (128, 64) for more or for no labels.
     n_components : int or "auto", default="auto"
         The width of the output. "auto" may choose it from the labels.
     column_maps : bool or "auto", default="auto"
         Whether each movable column first goes through a learned monotone map, whose
         flat parts leave the attacker nothing to gain. It needs the MLP, intercepts, the
-        ℓ∞ norm and at most 2,000 features. "auto" then uses maps if there are labels,
-        and the loss is "block" or "nt_xent".
+        ℓ∞ norm and at most 2,000 features. "auto" then uses maps, unless the loss is
+        "logistic" or "hinge".
     monotonic_cst : array-like of shape (n_features,) or dict, default=None
         For two classes: 1 if the second class's probability may only rise with a
         column, -1 if it may only fall, and 0 for neither. A dict maps column names to
@@ -84,16 +86,15 @@ class AdversarialContrastiveEncoder(
     class_weight : dict or "balanced", default=None
         Give the classifier that follows the same value.
     max_iter : int or "auto", default="auto"
-        Epochs. For the block loss, "auto" makes from 120 updates on 100 rows to 420 on
-        10,000; from 200 to 600 with over two classes; and from 600 to 1,000 for the
-        linear backbone. For the other losses it makes 1,000, but stops at 100 epochs.
-        It is never less than one epoch.
+        Epochs. "auto" makes from 200 updates on 100 rows to 660 on 10,000; 300 to 700
+        with over two classes; 300 to 550 without labels; and 600 to 1,000 for the
+        linear backbone. It is never less than one epoch.
     batch_size : int or "auto", default="auto"
-        The most rows in an update. "auto" is 256 for the block loss, else 128.
+        The most rows in an update. "auto" is 256.
     learning_rate : float or "auto", default="auto"
-        The peak rate. Muon's steps, which have unit norm, are ten times that long. For
-        the block loss, "auto" is 2.5e-3 on two classes, 4e-3 on more, and 8e-3 for the
-        linear backbone. For the other losses it is 5e-3.
+        The peak rate. Muon's steps, which have unit norm, are ten times that long.
+        "auto" is 2.5e-3 on two classes, 4e-3 on more or on none, and 8e-3 for the
+        linear backbone.
     device : str or torch.device, default="cpu"
         Where to train, such as "cuda"; "auto" takes a GPU if there is one. Gradient
         attacks on the model use that GPU too, where it exists. The fitted encoder is
@@ -109,7 +110,10 @@ class AdversarialContrastiveEncoder(
         "block" contrasts an anchor with the mean of each class, and is what "auto"
         means when labels give the positives; with other positives it equals
         "nt_xent", SimCLR's loss. "logistic" and "hinge" are those of the paper's
-        theorems, on embeddings that are not normalised.
+        theorems, on embeddings that are not normalised. A pairwise loss has defaults
+        of its own, except for "nt_xent" on the MLP without labels: layers of
+        (256, 128), Adam at 5e-3, a "carried" attack, and 1,000 updates of 128 rows but
+        at most 100 epochs.
     positives : {"auto", "labels", "neighbors", "corruption"} or callable
         What an anchor is pulled towards: its class, one of its ten nearest rows, or
         a copy with 30% of its cells redrawn. "auto", the default, is "labels" if `y`
@@ -127,9 +131,9 @@ class AdversarialContrastiveEncoder(
     attack_step_size : float or "auto", default="auto"
         As a share of the budget. "auto" is 1 for a single step, else 0.75.
     attack_start : {"auto", "clean", "carried", "random"}, default="auto"
-        "clean" starts from the row, and is what "auto" means for the block loss under
-        ℓ∞. Otherwise it means "carried": the row's perturbation in the last epoch. A
-        table of over 2²⁶ cells starts at random instead, to save memory.
+        "clean" starts from the row, and is what "auto" means for the default loss
+        under ℓ∞. Otherwise it means "carried": the row's perturbation in the last
+        epoch. A table of over 2²⁶ cells starts at random instead, to save memory.
     noise : float or "auto", default="auto"
         Gaussian noise on the anchors, as a share of the budget. "auto" is 0.
     standardize : bool, default=True
@@ -137,7 +141,7 @@ class AdversarialContrastiveEncoder(
     fit_intercept : bool, default=True
         Whether the layers have biases, and standardising also centres.
     solver : {"auto", "muon", "adam"}, default="auto"
-        "auto" is Muon for the block loss, else Adam.
+        "auto" is Muon; but see `loss`.
     schedule : {"one_cycle", "constant"}, default="one_cycle"
         An ``LRScheduler`` in `callbacks` takes its place.
     callbacks : list of skorch callbacks, default=None

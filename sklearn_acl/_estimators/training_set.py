@@ -1,5 +1,6 @@
 """The arguments of the encoder's `fit`, checked and preprocessed."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -100,6 +101,9 @@ class TrainingSet:
         self._rows[repr(encoder.epsilon)] = rows = rows or TrainingRows(
             adversary, self.preprocessor, self.features, recipe, self.shifts
         )
+        if not rows.is_defined_at(max(recipe.budget_multiples)):
+            multiples = tuple(min(each, 1.0) for each in recipe.budget_multiples)
+            recipe = replace(recipe, budget_multiples=multiples)
         return recipe, rows, labels
 
     def _labels(self, adversary: Adversary, class_weight: Any) -> Labels:

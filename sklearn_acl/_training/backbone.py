@@ -17,7 +17,7 @@ from .recipe import Recipe
 _MUON_GAIN = 1.1
 
 
-class Front(nn.Module):
+class InputLayer(nn.Module):
     """What a backbone's input goes through before its linear layers.
 
     It maps (n_models, n_rows, n_features) to (n_models, n_rows, width), and no model
@@ -46,7 +46,7 @@ class Backbone(nn.Module):
         recipe: Recipe,
         widths: Sequence[int],
         generators: Sequence[torch.Generator],
-        front: Front | None = None,
+        front: InputLayer | None = None,
     ) -> None:
         super().__init__()
         gain = _MUON_GAIN if recipe.solver == "muon" else 1

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from .._translate.embedding import ColumnMaps
-from .backbone import Front
+from .backbone import InputLayer
 
 # A slope is this many times its parameter, so that one learning rate suits it and the
 # network's weights, which are far smaller.
 _SLOPE_UNIT = 25.0
 
 
-class LearnedMaps(Front):
+class LearnedMaps(InputLayer):
     """A column becomes Σ slope × (the column clipped to a segment), less its mean.
 
     The models' columns lie side by side, so each model has knots of its own.

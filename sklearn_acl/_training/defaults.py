@@ -73,6 +73,7 @@ DEFAULTS = {
     ),
     "many classes": Defaults((300, 700), 4e-3, 0.35, takes_synthetic=True),
     "linear": Defaults((600, 1000), 8e-3, 0.2),
+    "no labels": Defaults((300, 550), 4e-3, l1_constant=1e-4),
     "pairs": Defaults(
         (1000, 1000),
         5e-3,

@@ -10,9 +10,13 @@ from .._translate.embedding import Embedding, Layer
 from .job import Job, batch_jobs
 from .monotone import check_direction
 from .plateaus import output_map
-from .readout import class_readout
+from .readout import SHRINKAGES, class_readout
 from .readout_penalty import SHRINKAGE, needs_penalty
 from .stages import Outcome, Stages
+
+# Undoes most of the label smoothing of many classes, which would leave probabilities
+# under-confident. With few labels that caution is warranted.
+_SHARPENING = 1.3
 
 
 class Trainer:
@@ -52,6 +56,8 @@ def _shape_for_head(
     options: dict[str, Any] = {}
     if needs_penalty(recipe, labels):
         options = {"shrinkages": [SHRINKAGE], "min_eigenvalue": 0.02}
+    elif recipe.sharpens and 2 * len(codes) > len(labels.codes):
+        options = {"shrinkages": (_SHARPENING, *SHRINKAGES)}
     weight, bias = class_readout(
         embedded[known], codes, weights, rule, n_outputs, **options
     )

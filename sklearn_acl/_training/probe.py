@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from .._translate.embedding import Layer
-from .backbone import Backbone, Front
+from .backbone import Backbone, InputLayer
 
 _RIDGE = 0.01  # of the mean variance, so that an unused direction is not blown up
 
 
-class FrozenEmbedding(Front):
+class FrozenEmbedding(InputLayer):
     """It leaves out any normalisation, so that the probe folds into the last layer.
 
     Parameters

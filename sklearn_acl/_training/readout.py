@@ -18,6 +18,7 @@ from scipy.special import softmax
 from .._memory import batches
 from .._translate.embedding import Layer
 
+SHRINKAGES = (1.0, 0.8, 0.65)
 _SPARE_SCALE = 0.05
 
 
@@ -28,7 +29,7 @@ def class_readout(
     rule: Layer,
     n_components: int,
     *,
-    shrinkages: Sequence[float] = (1.0, 0.8, 0.65),
+    shrinkages: Sequence[float] = SHRINKAGES,
     min_eigenvalue: float = 0.2,
 ) -> Layer:
     """Return the readout for a head that will be fitted on these rows.

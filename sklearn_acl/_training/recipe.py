@@ -174,6 +174,11 @@ class Recipe:
         return is_score and self.fit_intercept and self.backbone != "linear"
 
     @property
+    def sharpens(self) -> bool:
+        """Whether the readout may enlarge the trained logits."""
+        return self.defaults is DEFAULTS["many classes"]
+
+    @property
     def uses_labels(self) -> bool:
         return self.reads_out or self.positives == "labels"
 
@@ -213,7 +218,9 @@ class Recipe:
 
     @property
     def defaults(self) -> Defaults:
-        return self._class_defaults if self.contrasts_classes else DEFAULTS["pairs"]
+        if self.contrasts_classes:
+            return self._class_defaults
+        return DEFAULTS["no labels" if self._is_label_free else "pairs"]
 
     @property
     def _class_defaults(self) -> Defaults:
@@ -224,6 +231,10 @@ class Recipe:
     @property
     def _is_nt_xent(self) -> bool:
         return self.loss in ("nt_xent", "block") and not self.contrasts_classes
+
+    @property
+    def _is_label_free(self) -> bool:
+        return self._is_nt_xent and self.n_classes < 2 and self.backbone == "mlp"
 
     def _decide(self, **choices: Any) -> Self:
         undecided = (name for name in choices if _is_auto(getattr(self, name)))
@@ -239,7 +250,8 @@ class Recipe:
             ),
         }
         unmet = [need for need, is_met in needs.items() if not is_met]
-        recipe = self._decide(column_maps=self.reads_out and not unmet)
+        is_wanted = self.reads_out or self._is_label_free
+        recipe = self._decide(column_maps=is_wanted and not unmet)
         if recipe.column_maps and unmet:
             raise ValueError(
                 f'column_maps=True needs {" and ".join(unmet)}. Use "auto" or False.'

@@ -9,9 +9,9 @@ from scipy import sparse
 
 from .._data.containers import extremes, to_dense
 from .._data.spread import spread
-from .._devices import plain_autograd
+from .._devices import CPU, plain_autograd
 from .._exceptions import UnsupportedError
-from .._memory import check_fits, read_floats
+from .._memory import check_fits, read_floats, slices
 from .._search import TOLERANCE, LocalNetwork, Region, check_network
 from .._search.network import Affine, Normalize
 from .._threat import Adversary
@@ -159,6 +159,28 @@ class TrainingRows:
             )
             features = replace(features, offset=offset.float())
         return features, region
+
+    def is_defined_at(self, multiple: float) -> bool:
+        """Whether the features can be computed within a multiple of ε.
+
+        The threat need only keep a logarithm or a divisor in its domain within ε.
+        """
+        has_formulas = bool(self.adversary.threat.derived)
+        if multiple <= 1 or (self._front.is_linear and not has_formulas):
+            return True
+        every_row, width = np.arange(self.n_anchors), len(self.adversary.unit)
+        try:
+            for part in slices(self.n_anchors, 8 * max(width, self.n_features)):
+                ones = np.ones(len(every_row[part]))
+                features, region = self.attackable(
+                    every_row[part], ones > 0, CPU, shares=multiple * ones
+                )
+                ends = (features(region.snap(end)) for end in (region.low, region.high))
+                if not all(end.isfinite().all() for end in ends):
+                    return False
+        except ValueError:
+            return False
+        return not features.calls_steps  # which may fail anywhere in between
 
     def standardize(self, features: Matrix) -> np.ndarray:
         return (to_dense(features) - self.mean) / self.scale

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .backbone import Front
+from .backbone import InputLayer
 from .recipe import Recipe
 
 _GLOBAL_GENERATOR = RLock()
@@ -25,7 +25,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
-class UserModule(Front):
+class UserModule(InputLayer):
     """A batch of one model: a checked copy of the module, or a newly built one.
 
     Parameters

@@ -1,4 +1,4 @@
-"""The plateaus of a two-class output: other heads gain, and a linear one loses nothing."""
+"""The plateaus of a two-class output: trees gain, and a linear head loses nothing."""
 
 import copy
 
