@@ -19,27 +19,26 @@ import pandas as pd
 from benchmarks.datasets import TABLES, make_table_task, make_task
 from benchmarks.judge import judge, judge_auc
 from benchmarks.robustness import ours, print_table
-from sklearn_acl._training import recipe
+from sklearn_acl._training.defaults import DEFAULTS
 
 TRAINING = "sklearn_acl._training"
-SETS = ["german", "sonar", "pc1", "caravan", "digits", "waveform"]
+SETS = ["german", "sonar", "pc1", "caravan", "digits"]
 
 
-def plain_logits(embedded: Any, labels: Any, weights: Any, rule: Any, *_: Any) -> Any:
-    return rule
+def defaults_with(**changes: Any) -> dict[str, Any]:
+    table = {kind: row._replace(**changes) for kind, row in DEFAULTS.items()}
+    return {f"{TRAINING}.recipe.DEFAULTS": table}
 
 
 # Parameters of the encoder, or else private names to replace.
 VARIANTS: dict[str, dict[str, Any]] = {
     "Default": {},
-    "Labels as they are": {f"{TRAINING}.fit._TEACHER_SHARE": 0.0},
+    "Labels as they are": {f"{TRAINING}.stages._TEACHER_SHARE": 0.0},
     "No column maps": {"column_maps": False},
     "Column maps without plateaus": {f"{TRAINING}.knots._plateaus": lambda *_: []},
-    "Classes in their own shares": {
-        f"{TRAINING}.recipe.{name}": getattr(recipe, name)._replace(balance=0)
-        for name in ("_TWO_CLASSES", "_MANY_CLASSES")
-    },
-    "Logits in place of the readout": {f"{TRAINING}.fit.class_readout": plain_logits},
+    "Classes in their own shares": defaults_with(balance=0),
+    "No synthetic rows": defaults_with(takes_synthetic=False),
+    "One budget": defaults_with(budget_multiples=(1.0,)),
     "No label smoothing": {
         f"{TRAINING}.block_loss._SMOOTHING_OF_{n}": 0.0 for n in ("TWO", "MANY")
     },

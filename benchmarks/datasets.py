@@ -25,6 +25,7 @@ class Spec:
     n_labels: int = 50
     # If known, columns are divided by it and bounded by [0, 1], not standardised.
     max_value: float | None = None
+    max_rows: int = MAX_ROWS
 
 
 SPECS = {
@@ -35,10 +36,15 @@ SPECS = {
     "mnist": Spec(epsilon=0.1, n_labels=100, max_value=255),
     "phishing_url": Spec(),
     "nsl_kdd": Spec(),
-    "wine": Spec(),
-    "cifar10": Spec(epsilon=8 / 255, n_labels=100, max_value=255),
 }
-STANDARD_SETS = [name for name in SPECS if name not in ("wine", "cifar10")]
+STANDARD_SETS = list(SPECS)
+SPECS |= {
+    "cifar10": Spec(epsilon=8 / 255, n_labels=100, max_value=255),
+    # Small, clean tables of ten classes or more.
+    "digits-small": replace(SPECS["digits"], max_rows=900),
+    "letter-small": Spec(max_rows=900),
+    "texture-small": Spec(max_rows=900),
+}
 
 # Two-class tables with strings and missing values, read from CSV files.
 TABLES = [
@@ -54,6 +60,16 @@ TABLES = [
     "caravan",
     "attrition",
     "telco_churn",
+    "credit_data",
+    "mlc_churn",
+    "email",
+    "cells",
+    "hmda",
+    "ad_data",
+    "juice",
+    "kc1",
+    "grid",
+    "ionosphere",
 ]
 TABLE_EPSILON = 0.2
 TABLE_LABELS = 100
@@ -95,7 +111,7 @@ def spec_of(name: str) -> Spec:
 
 def load(name: str, data_dir: Path | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Return a data set's unscaled rows, and its labels as integers from 0."""
-    X, y = _read(name, data_dir)
+    X, y = _read(name.removesuffix("-small"), data_dir)
     return X, LabelEncoder().fit_transform(y)
 
 
@@ -127,7 +143,7 @@ def make_task(
     """Subsample, split 70/30 and scale a data set; optionally hide most labels."""
     spec = spec_of(name)
     X, y = load(name, data_dir)
-    train, test = _split(y, seed, validation)
+    train, test = _split(y, seed, validation, spec.max_rows)
     X_train, X_test = X[train].astype(np.float64), X[test].astype(np.float64)
     y_train, y_test = y[train], y[test]
     if spec.max_value is None:
@@ -204,14 +220,16 @@ def _hide_table_labels(y: np.ndarray, seed: int) -> np.ndarray:
     return hidden
 
 
-def _split(y: np.ndarray, seed: int, validation: bool) -> tuple[np.ndarray, np.ndarray]:
+def _split(
+    y: np.ndarray, seed: int, validation: bool, max_rows: int = MAX_ROWS
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the numbers of the rows to train on, and of those to score.
 
     With `validation`, both are cut from the training rows, and the test rows go unused.
     """
     rows = np.arange(len(y))
-    if len(y) > MAX_ROWS:
-        rows = _stratified_sample(y, MAX_ROWS, seed)
+    if len(y) > max_rows:
+        rows = _stratified_sample(y, max_rows, seed)
     for _ in range(2 if validation else 1):
         rows, scored = train_test_split(
             rows, test_size=0.3, stratify=y[rows], random_state=seed

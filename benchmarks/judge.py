@@ -66,6 +66,7 @@ def judge_auc(model: Model, task: Task, seed: int = 0) -> dict[str, float]:
 
     The attacker lowers each positive row's score and raises each negative row's: by
     PGD if the model has gradients, then by moving each column in turn to its worse end.
+    A model that is monotone in every movable column may give their `signs` instead.
     """
     X, signs = torch.tensor(task.X_test), torch.tensor(2 * task.y_test - 1)
     low, high = box(X, task)
@@ -87,7 +88,11 @@ def judge_auc(model: Model, task: Task, seed: int = 0) -> dict[str, float]:
             lower = values < worst
             points[lower], worst[lower] = x[lower], values[lower]
             x = _step(x, slope, low, high, step / AUC_PGD_STEPS)
-    _sweep_columns(margins, points, worst, low, high)
+    if hasattr(model, "signs"):
+        helps = signs[:, None] * torch.tensor(model.signs) > 0
+        worst = margins(rows, low.where(helps, high))
+    else:
+        _sweep_columns(margins, points, worst, low, high)
     return {
         "clean": roc_auc_score(task.y_test, signs * clean.detach()),
         "robust": roc_auc_score(task.y_test, signs * worst),

@@ -9,6 +9,7 @@ DIR holds ``tables/lending_club.csv``, and ``phishing_url.npz`` with its
 import argparse
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 
+from benchmarks.monotone import fit_monotone
 from benchmarks.robustness import print_table
 from sklearn_acl import (
     AdversarialContrastiveEncoder,
@@ -85,8 +87,9 @@ def loans(data_dir: Path, seed: int) -> Iterator[Row]:
         "Encoder, told the ratio is immutable": defended(naive),
         "Encoder, told the formula": defended(threat),
     }
+    models = {name: model.fit(X, y) for name, model in models.items()}
+    models["Monotone boosting"] = fit_monotone(X, y, LOAN_EPSILON, threat, seed)
     for name, model in models.items():
-        model.fit(X, y)
         scoring = {"X": X_test, "y": y_test, "epsilon": LOAN_EPSILON}
         moved = adversarial_examples(model, **scoring, threat=threat)
         yield {
@@ -101,7 +104,7 @@ def loans(data_dir: Path, seed: int) -> Iterator[Row]:
         }
 
 
-def urls(data_dir: Path, seed: int) -> Iterator[Row]:
+def urls(data_dir: Path, seed: int, related: bool = True) -> Iterator[Row]:
     """Rebuild the URL task of TabularBench (Simonetto et al. 2024).
 
     Its metadata file is not at hand, so ranges and integer columns come from the data.
@@ -131,6 +134,7 @@ def urls(data_dir: Path, seed: int) -> Iterator[Row]:
             "2 * http_in_path <= length_url + 1",
         ],
     )
+    threat = threat if related else replace(threat, constraints=[])
     split = {"test_size": 0.2, "random_state": 42}
     X, X_test, y, y_test = train_test_split(X, y, stratify=y, **split)
     X, _, y, _ = train_test_split(X, y, stratify=y, **split)  # its validation rows
@@ -143,8 +147,10 @@ def urls(data_dir: Path, seed: int) -> Iterator[Row]:
         ),
         "Encoder": make_pipeline(encoder, LogisticRegression()),
     }
+    models = {name: model.fit(X, y) for name, model in models.items()}
+    models["Monotone boosting"] = fit_monotone(X, y, URL_EPSILON, threat, seed)
     for name, model in models.items():
-        clean = model.fit(X, y).score(X_test, y_test)
+        clean = model.score(X_test, y_test)
         scoring = {"X": X_test, "y": y_test, "epsilon": URL_EPSILON, "threat": threat}
         moved = adversarial_examples(model, **scoring)
         attacked = model.predict(moved)[y_test == 1].mean()
@@ -187,14 +193,18 @@ def illegal_rows(
     legal &= np.linalg.norm(sizes.fillna(0), threat.norm, axis=1) <= epsilon + 1e-9
     for column, formula in (threat.derived or {}).items():
         legal &= np.isclose(moved[column], moved.eval(formula))
-    for constraint in threat.constraints:
+    for constraint in threat.constraints or ():
         excess = "({}) - ({})".format(*constraint.split("<="))
         legal &= moved.eval(excess) <= clean.eval(excess).clip(lower=0)
     return int((~legal).sum())
 
 
 def main() -> None:
-    cases = {"loans": loans, "urls": urls}
+    cases = {
+        "loans": loans,
+        "urls": urls,
+        "urls_unrelated": partial(urls, related=False),
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", type=Path, required=True)
     parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))

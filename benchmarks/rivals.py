@@ -1,7 +1,7 @@
 """What an expert would build by hand: the models that the encoder has to beat.
 
 Each takes a task and a seed, and returns a function from rows to logits. All but the
-linear ones and the forest train the same (256, 128) ReLU network.
+linear ones and the trees train the same (256, 128) ReLU network.
 """
 
 import contextlib
@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from scipy.optimize import minimize
 from scipy.special import expit
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import train_test_split
@@ -150,13 +151,47 @@ def early_stopped_madry(task: Task, seed: int) -> nn.Module:
     return max(checkpoints, key=lambda checkpoint: checkpoint[0])[1].eval()
 
 
-def self_madry(task: Task, seed: int) -> nn.Module:
+def monotone_boosting(signs: np.ndarray, seed: int) -> HistGradientBoostingClassifier:
+    """Return the unfitted trees of every monotone rival."""
+    return HistGradientBoostingClassifier(
+        learning_rate=0.05,
+        max_depth=4,
+        max_iter=150,
+        l2_regularization=1,
+        early_stopping=False,
+        monotonic_cst=signs,
+        random_state=seed,
+    )
+
+
+def monotone(task: Task, seed: int, spread: bool = False) -> Model:
+    """Fit monotone boosted trees on rows moved to their worst corner.
+
+    A movable column gets the sign of its own AUC minus a half. With `spread`, each
+    row's budget is drawn uniformly from 0 to 2ε.
+    """
+    X, y = _labeled_rows(task)
+    aucs = np.array([roc_auc_score(y, column) for column in X.T])
+    signs = np.where(aucs < 0.5, -1, 1) * (task.budget > 0)
+    shares = np.random.default_rng(seed).uniform(0, 2, len(y)) if spread else 1
+    moves = np.outer(shares * (1 - 2 * y), signs * task.budget)
+    trees = monotone_boosting(signs, seed).fit(X + moves.astype(X.dtype), y)
+
+    def scores(x: Tensor) -> Tensor:
+        margins = torch.from_numpy(trees.decision_function(x.detach().numpy()))
+        return torch.stack([torch.zeros_like(margins), margins], dim=1)
+
+    scores.signs = signs  # with which the judge needs no search
+    return scores
+
+
+def self_monotone(task: Task, seed: int) -> Model:
     """Self-train on labels from logistic regression, in the labels' proportions."""
     X, y = _labeled_rows(task)
     teacher = LogisticRegression(max_iter=1_000).fit(X, y)
     scores = teacher.decision_function(task.X_train)
     guesses = scores > np.quantile(scores, 1 - y.mean())
-    return early_stopped_madry(_fill_labels(task, guesses), seed)
+    return monotone(_fill_labels(task, guesses), seed)
 
 
 def groot(task: Task, seed: int) -> Model:

@@ -17,7 +17,6 @@ from typing import Any
 import pandas as pd
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline, make_pipeline
-from torch import nn
 
 from benchmarks import rivals
 from benchmarks.datasets import STANDARD_SETS, UNLABELED, Task, make_task, spec_of
@@ -36,21 +35,34 @@ METRICS = ["clean", "robust", "auc", "log_loss"]
 Trainer = Callable[[Task, int], Model]
 
 
-def fit_pipeline(task: Task, seed: int, **params: Any) -> Pipeline:
-    """Fit the default encoder, told only the threat, and a default head."""
-    few_labels = UNLABELED in task.y_train
-    encoder = AdversarialContrastiveEncoder(
+def default_encoder(
+    task: Task, seed: int, **params: Any
+) -> AdversarialContrastiveEncoder:
+    """Return the unfitted default encoder, told only the threat."""
+    return AdversarialContrastiveEncoder(
         epsilon=task.epsilon,
         threat=ThreatModel(bounds=task.bounds, immutable=list(task.immutable) or None),
-        unlabeled=UNLABELED if few_labels else None,
+        unlabeled=UNLABELED if UNLABELED in task.y_train else None,
         random_state=seed,
     ).set_params(**params)
+
+
+def fit_pipeline(task: Task, seed: int, **params: Any) -> Pipeline:
+    """Fit the default encoder and a default head."""
+    few_labels = UNLABELED in task.y_train
     head = LabeledOnly(LogisticRegression()) if few_labels else LogisticRegression()
-    return make_pipeline(encoder, head).fit(task.X_train, task.y_train)
+    model = make_pipeline(default_encoder(task, seed, **params), head)
+    return model.fit(task.X_train, task.y_train)
 
 
-def ours(task: Task, seed: int, **params: Any) -> nn.Module:
-    return to_torch(fit_pipeline(task, seed, **params))
+def in_float64(pipeline: Pipeline) -> Model:
+    """Return the logits as the Pipeline computes them; float32 would add ties."""
+    module = to_torch(pipeline)
+    return lambda x: module(x.double())
+
+
+def ours(task: Task, seed: int, **params: Any) -> Model:
+    return in_float64(fit_pipeline(task, seed, **params))
 
 
 MODELS: dict[str, dict[str, Trainer]] = {
@@ -60,7 +72,6 @@ MODELS: dict[str, dict[str, Trainer]] = {
         "trades": rivals.trades,
         "ours": ours,
         "ours-nt-xent": partial(ours, loss="nt_xent"),
-        "ours-neighbors": partial(ours, positives="neighbors"),
         "linear-madry": partial(rivals.linear_madry, updates=LINEAR_UPDATES),
         "ours-linear": partial(ours, backbone="linear"),
     },

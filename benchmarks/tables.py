@@ -3,12 +3,15 @@
     python -m benchmarks.tables --data-dir DIR
 
 The measures are clean and adversarial AUC, since a constant model often wins accuracy
-on such tables. Each run adds a row to ``tables.csv``; runs already there are not
-repeated. The rival "groot" needs the packages groot-trees and numba.
+on such tables. The encoder and monotone boosting also face larger budgets than they
+were told. Each run adds a row to ``tables.csv``; runs already there are not repeated.
+The rival "groot" needs the packages groot-trees and numba.
 """
 
 import argparse
 import time
+from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import pandas as pd
@@ -25,16 +28,20 @@ MODELS: dict[str, dict[str, Trainer]] = {
         "robust-logistic": rivals.robust_logistic,
         "madry": rivals.early_stopped_madry,
         "groot": rivals.groot,
+        "monotone": rivals.monotone,
+        "monotone-spread": partial(rivals.monotone, spread=True),
         "ours": ours,
     },
     "few": {
         "robust-logistic": rivals.robust_logistic,
-        "self-madry": rivals.self_madry,
+        "self-monotone": rivals.self_monotone,
         "ours": ours,
     },
 }
 MODEL_NAMES = list(MODELS["all"] | MODELS["few"])
 RIVALS = [model for model in MODEL_NAMES if model != "ours"]
+MONOTONE = [model for model in RIVALS if "monotone" in model]
+MULTIPLES = {"robust_1.5": 1.5, "robust_2": 2.0}  # of ε
 
 
 def measure(key: Key, args: argparse.Namespace) -> dict[str, float]:
@@ -49,7 +56,13 @@ def measure(key: Key, args: argparse.Namespace) -> dict[str, float]:
     start = time.process_time()
     model = MODELS[key["labels"]][key["model"]](task, key["seed"])
     seconds = time.process_time() - start
-    return judge_auc(model, task, key["seed"]) | {"fit_seconds": seconds}
+    figures = judge_auc(model, task, key["seed"]) | {"fit_seconds": seconds}
+    for name, multiple in MULTIPLES.items():
+        figures[name] = float("nan")
+        if key["model"] in ("ours", *MONOTONE):
+            larger = replace(task, epsilon=multiple * task.epsilon)
+            figures[name] = judge_auc(model, larger, key["seed"])["robust"]
+    return figures
 
 
 def report(runs: pd.DataFrame, labels: str) -> None:
@@ -65,6 +78,18 @@ def report(runs: pd.DataFrame, labels: str) -> None:
             f"\nLead in points over the most robust rival on each of {len(lead)} "
             f"tables: adversarial AUC {robust.mean():+.1f}, at worst "
             f"{robust.min():+.1f} ({robust.idxmin()}); clean AUC {clean.mean():+.1f}."
+        )
+    curves = runs.dropna(subset=list(MULTIPLES))
+    if curves["model"].nunique() > 1 and "ours" in set(curves["model"]):
+        curve = curves.groupby("model")[["clean", "robust", *MULTIPLES]].mean()
+        print_table("Mean AUC by budget", "Model", curve.map("{:.3f}".format))
+        print_table("AUC at 2ε", "Table", means_table(curves, ["robust_2"]))
+        far = leads(curves.assign(robust=curves["robust_2"]), "ours", MONOTONE)[
+            "robust"
+        ]
+        print(
+            f"\nLead at 2ε over the better monotone rival: {far.mean():+.1f}, at worst "
+            f"{far.min():+.1f} ({far.idxmin()})."
         )
 
 

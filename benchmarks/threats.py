@@ -1,4 +1,4 @@
-"""Train against a realistic threat on Adult and NSL-KDD, beside five baselines.
+"""Train against a realistic threat on Adult and NSL-KDD, beside boosted trees.
 
     python -m benchmarks.threats --data-dir DIR
 
@@ -17,7 +17,6 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
-from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
@@ -27,6 +26,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 from benchmarks.datasets import MAX_TEST_ROWS
+from benchmarks.monotone import fit_monotone
 from benchmarks.robustness import print_table
 from sklearn_acl import (
     AdversarialContrastiveEncoder,
@@ -83,6 +83,7 @@ def adult(data_dir: Path) -> Case:
         categories={
             name: X[name].dropna().unique() for name in ("workclass", "occupation")
         },
+        max_category_changes=1,
     )
     return Case(X, y, preprocessor, threat)
 
@@ -111,6 +112,7 @@ def nsl_kdd(data_dir: Path) -> Case:
         bounds=(0, dict.fromkeys(rates, 1)),
         immutable=[name for name in numbers if name not in budgets],
         one_hot=groups,
+        max_category_changes=1,
     )
     counts = [name for name in numbers if name not in rates]
     preprocessor = make_column_transformer((logged(), counts), remainder="passthrough")
@@ -164,24 +166,20 @@ def models(
 
     logistic = LogisticRegression(max_iter=1000)
     trees = HistGradientBoostingClassifier(random_state=seed)
-    yield "Always the larger class", DummyClassifier().fit(X, y)
     yield "Logistic regression", after_preprocessor(logistic).fit(X, y)
     yield "HistGradientBoosting", after_preprocessor(trees).fit(X, y)
     yield (
         f"HistGradientBoosting, retrained {N_ROUNDS} times",
         retrain(after_preprocessor(trees), X, y, case.threat, seed),
     )
-    for name, epsilon in (
-        ("Encoder, ε = 0", 0),
-        ("Encoder, against the threat", EPSILON),
-    ):
-        encoder = AdversarialContrastiveEncoder(
-            preprocessor=case.preprocessor,
-            threat=case.threat,
-            epsilon=epsilon,
-            random_state=seed,
-        )
-        yield name, make_pipeline(encoder, LogisticRegression()).fit(X, y)
+    yield "Monotone boosting", fit_monotone(X, y, EPSILON, case.threat, seed)
+    encoder = AdversarialContrastiveEncoder(
+        preprocessor=case.preprocessor,
+        threat=case.threat,
+        epsilon=EPSILON,
+        random_state=seed,
+    )
+    yield "Encoder", make_pipeline(encoder, LogisticRegression()).fit(X, y)
 
 
 def count_illegal_rows(
@@ -242,10 +240,7 @@ def measure(case: Case, seed: int) -> Iterator[dict[str, Any]]:
         pos_label=np.unique(case.y)[-1],
     )
     for name, model in models(case, X_train, y_train, seed):
-        attack = (
-            QueryAttack(n_queries=1) if isinstance(model, DummyClassifier) else None
-        )
-        moved = adversarial_examples(model, X_test, y_test, attack=attack, **attacker)
+        moved = adversarial_examples(model, X_test, y_test, **attacker)
         yield {
             "Model": name,
             "Clean accuracy": model.score(X_test, y_test),

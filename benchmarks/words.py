@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from lightgbm import LGBMClassifier
 from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from sklearn.frozen import FrozenEstimator
@@ -49,6 +50,12 @@ def make_models(threat: ThreatModel, seed: int) -> dict[str, Pipeline]:
         TREES: GradientBoostingClassifier(random_state=seed),
     }
     models = {name: make_pipeline(TfidfTransformer(), h) for name, h in heads.items()}
+    # No added word can lower its score, so long as rows are not normalised.
+    rising = [1] * len(threat.increase_only)
+    monotone = LGBMClassifier(
+        monotone_constraints=rising, random_state=seed, verbose=-1
+    )
+    models["Monotone boosting"] = make_pipeline(TfidfTransformer(norm=None), monotone)
     return {**models, "Encoder": make_pipeline(encoder, LogisticRegression())}
 
 
@@ -143,7 +150,8 @@ def main() -> None:
         start = time.process_time()
         model.fit(vectorizer.transform(train.text), train.label)
         seconds = time.process_time() - start
-        found = measure(model, vectorizer, test, threat, options.checked, name != TREES)
+        is_provable = name != TREES
+        found = measure(model, vectorizer, test, threat, options.checked, is_provable)
         line = {"Model": name, **found, "Fit, CPU seconds": f"{seconds:.1f}"}
         if not position:
             print(f"| {' | '.join(line)} |\n|{' --- |' * len(line)}")
