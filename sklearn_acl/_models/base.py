@@ -17,7 +17,7 @@ from .._data.containers import take_rows
 from .._devices import CPU, plain_autograd
 from .._exceptions import UnsupportedError
 from .._memory import slices
-from .._progress import Progress, out_of_time, progress_bar
+from .._progress import Progress, out_of_time, progress_bar, time_left
 from .._search import ClassScore, Goal, Misclassify
 from .._search.random_search import random_search
 from .._translate import steps_of
@@ -27,7 +27,8 @@ from .rule import DecisionRule
 from .scores import Answers, Scores
 from .task import AttackTask, Chunk
 
-_UNITS_PER_BOUND = 2**19
+# A bound cannot stop halfway, so before a deadline it gets fewer rows at once.
+_UNITS_PER_BOUND, _UNITS_PER_TIMED_BOUND = 2**19, 2**15
 
 
 class Model(ABC):
@@ -220,6 +221,7 @@ class Model(ABC):
         task, total = self.task, self._nothing_known()._replace(scores=None)
         is_fixed, advice = ~task.attacked, ""
         total.timed_out[:] = task.attacked
+        n_units = _UNITS_PER_TIMED_BOUND if time_left() < np.inf else _UNITS_PER_BOUND
         with (
             progress_bar("Certifying", len(is_fixed), verbose) as bar,
             plain_autograd(),
@@ -228,7 +230,7 @@ class Model(ABC):
                 is_fixed[chunk.rows] = ~chunk.region.movable().numpy()
                 moves = np.flatnonzero(~is_fixed[chunk.rows])
                 bar.advance(len(chunk.rows) - len(moves))
-                parts = slices(len(moves), self.width, _UNITS_PER_BOUND)
+                parts = slices(len(moves), self.width, n_units)
                 for part in takewhile(lambda _: not out_of_time(), parts):
                     proven = self.bound(chunk.take(moves[part]))
                     rows, advice = chunk.rows[moves[part]], proven.advice
