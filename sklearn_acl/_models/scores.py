@@ -46,6 +46,12 @@ class Scores:
 
     def by_class(self, X: TableLike) -> np.ndarray:
         """Return the scores that rank rows for each class, (n_rows, n_classes)."""
+        if not self.exist:
+            raise UnsupportedError(
+                f"{type(self._head).__name__} has neither predict_proba nor "
+                "decision_function, so it cannot rank rows.",
+                'Score its labels, as "accuracy" or "recall" does.',
+            )
         if self.ranks_by_probability:
             return np.asarray(self.estimator.predict_proba(X))
         scores = decision_scores(self.estimator, X)
@@ -61,7 +67,7 @@ class Scores:
 
     def for_auc(self, X: TableLike) -> np.ndarray:
         """Return a column per class or, with two classes, for the second alone."""
-        if self._n_classes > 2:
+        if self._n_classes > 2 or not self.exist:
             scores = self.by_class(X)
         elif self.auc_reads_probability:
             scores = self.by_class(X)[:, 1:]

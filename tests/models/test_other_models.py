@@ -139,3 +139,10 @@ def test_a_native_booster_takes_a_threshold_and_is_exported():
     np.testing.assert_array_equal(labels, booster.predict(X) >= 0.6)
     with pytest.raises(UnsupportedError, match="Booster"):
         to_torch(booster)
+
+
+@pytest.mark.parametrize("options", [{}, {"scoring": "recall_at_fpr", "max_fpr": 0.1}])
+def test_a_model_without_scores_is_not_ranked(options):
+    scorer = make_adversarial_scorer(epsilon=0.5, attack=QUERIES, **options)
+    with pytest.raises(UnsupportedError, match="ByHand has neither predict_proba"):
+        scorer(ByHand(np.asarray), X, y)
