@@ -10,9 +10,10 @@ import torch
 from sklearn.base import BaseEstimator
 
 from .._devices import CPU, choose_device
-from .._estimators import AdversarialContrastiveEncoder
-from .._threat import Adversary, ThreatModel
+from .._estimators import AdversarialContrastiveEncoder, DefaultPreprocessor
+from .._threat import Adversary, ThreatModel, check_threat
 from .._translate import Columns, lower, steps_of
+from .._translate.layers import Monotone
 
 # Ratios of budgets: between columns, and of what a scaler may do to them all.
 _MAX_SPREAD, _MAX_RESCALING = 10, 2
@@ -56,16 +57,22 @@ def warn_on_mixed_units(estimator: BaseEstimator, adversary: Adversary) -> None:
     if not any(is_encoder):
         return
     *front, encoder = steps[: is_encoder.index(True) + 1]
+    is_std = encoder.epsilon == "auto" or check_threat(encoder.threat).scale == "std"
+    if is_std and adversary.threat.scale == "std":
+        return
     columns, theirs = Columns.raw(adversary), encoder.epsilon_
+    if isinstance(default := encoder.preprocessor_, DefaultPreprocessor):
+        theirs = theirs * np.isin(default.kinds_, "number")  # it reads no identifier
     try:
         for step in front:
             columns = lower(step, columns)
         if columns.names and hasattr(encoder, "feature_names_in_"):
             order = [columns.names.index(name) for name in encoder.feature_names_in_]
             columns = columns.select(order)
+        is_curved = bool(columns.circuit.stages)
+        ours = _mean_reach(columns) if is_curved else columns.reach()
     except ValueError:  # such a model is attacked by queries, or refused later
         return
-    ours = columns.reach()
     if len(ours) != len(theirs) or not (both := (ours > 0) & (theirs > 0)).any():
         return
     ratios, stated = ours[both] / theirs[both], adversary.budget[adversary.budget > 0]
@@ -73,7 +80,9 @@ def warn_on_mixed_units(estimator: BaseEstimator, adversary: Adversary) -> None:
     as_written = abs(np.log(stated).mean() - np.log(theirs[both]).mean())
     is_rescaled = abs(np.log(ratios).mean()) > as_written + np.log(_MAX_RESCALING)
     is_rescaled &= bool(front) and adversary.threat.scale != "std"
-    if not (is_rescaled or ratios.max() > _MAX_SPREAD * ratios.min()):
+    # Through a curve, no budget in X's units matches the encoder's in every column.
+    is_uneven = not is_curved and ratios.max() > _MAX_SPREAD * ratios.min()
+    if not (is_rescaled or is_uneven):
         return
     names = ", ".join(type(step).__name__ for step in front)
     remedy = (
@@ -90,3 +99,15 @@ def warn_on_mixed_units(estimator: BaseEstimator, adversary: Adversary) -> None:
         f"{remedy}",
         stacklevel=4,
     )
+
+
+def _mean_reach(columns: Columns) -> np.ndarray:
+    """Return how far each column that follows one raw column moves, on average."""
+    circuit, adversary = columns.circuit, columns.circuit.adversary
+    if not all(isinstance(stage.layer, Monotone) for stage in circuit.stages):
+        return columns.reach()
+    limits = adversary.limits(adversary.table.sample(64))
+    network, ends = columns.compile_with_missing(), []
+    for cells in (limits.least, limits.greatest):
+        ends.append(network(adversary.categories.expand(cells))[:, : len(columns)])
+    return abs(ends[1] - ends[0]).mean(axis=0) / 2 * columns.sources()[1]
