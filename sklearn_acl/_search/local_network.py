@@ -100,12 +100,11 @@ class LocalNetwork:
         return x if self.offset is None else x + self.offset
 
     def take(self, rows: Tensor) -> "LocalNetwork":
-        secants = {position: slope[rows] for position, slope in self.secants.items()}
+        base = self.base.index_select(0, rows)
+        secants = {at: each.index_select(0, rows) for at, each in self.secants.items()}
         box = None if self.box is None else self.box[:, rows]
         offset = None if self.offset is None else self.offset[rows]
-        return replace(
-            self, base=self.base[rows], secants=secants, box=box, offset=offset
-        )
+        return replace(self, base=base, secants=secants, box=box, offset=offset)
 
     def within(self, low: Tensor, high: Tensor) -> "LocalNetwork":
         """Tell the called steps, if there are any, the box that δ stays in."""

@@ -135,12 +135,10 @@ class PiecewiseLinear(Monotone):
         return self._blur
 
     def function(self, x: Tensor) -> Tensor:
-        columns = x.detach().T.contiguous()
-        index = torch.searchsorted(self.knots.to(x), columns, right=True)
-        x0, y0, slope = (
-            a.to(x).gather(1, index).T for a in (self.x, self.y, self.slope)
-        )
-        return torch.addcmul(y0, slope, x - x0)
+        columns = x.T.contiguous()
+        index = torch.searchsorted(self.knots.to(x), columns.detach(), right=True)
+        x0, y0, slope = (a.to(x).gather(1, index) for a in (self.x, self.y, self.slope))
+        return torch.addcmul(y0, slope, columns - x0).T
 
 
 class Composed(Monotone):

@@ -17,7 +17,15 @@ def rounding_error(like: Tensor) -> float:
 
 def _room(vector: Tensor, low: Tensor, high: Tensor) -> Tensor:
     """How far the box lets each coordinate go in the direction of `vector`."""
-    return torch.where(vector > 0, high, -low) * (vector != 0)
+    sign = vector.sign()
+    return (sign * high).maximum(sign * low)
+
+
+def _argsort(rows: Tensor) -> Tensor:
+    """numpy sorts short rows several times as fast as torch does."""
+    if rows.device.type != "cpu":
+        return rows.argsort(dim=1)
+    return torch.from_numpy(rows.numpy(force=True).argsort(axis=1))
 
 
 def _divide(vector: Tensor, size: Tensor) -> Tensor:
@@ -26,7 +34,7 @@ def _divide(vector: Tensor, size: Tensor) -> Tensor:
 
 def _unblocked(gradient: Tensor, delta: Tensor, low: Tensor, high: Tensor) -> Tensor:
     """Drop what pushes against the box, and scale the largest entry left to 1."""
-    gradient = gradient * torch.where(gradient > 0, delta < high, delta > low)
+    gradient = gradient * _room(gradient, low - delta, high - delta).sign().relu()
     return _divide(gradient, gradient.abs().amax(dim=1, keepdim=True))
 
 
@@ -73,7 +81,7 @@ class L2:
         Coordinates hit the box in order of room / |vector|. Guessing how many have
         hit it gives a t that is never too large, and exact for the right guess.
         """
-        order = _divide(room, vector.abs()).argsort(dim=1)
+        order = _argsort(_divide(room, vector.abs()))
         squares, caps = vector.gather(1, order) ** 2, room.gather(1, order) ** 2
         spent = caps.cumsum(dim=1) - caps
         free = squares.flip(1).cumsum(dim=1).flip(1)
@@ -96,12 +104,14 @@ class L1:
         at |delta| and stops growing once it has used its room.
         """
         size, room = delta.abs(), _room(delta, low, high)
-        knots, order = torch.cat([size, size - room], dim=1).sort(1, descending=True)
-        slopes = torch.where(order < size.shape[1], 1, -1).cumsum(dim=1)
+        knots, ones = torch.cat([size, size - room], dim=1), torch.ones_like(size)
+        order = _argsort(-knots)
+        knots = knots.gather(1, order)
+        slopes = torch.cat([ones, -ones], dim=1).gather(1, order).cumsum(dim=1)
         growth = slopes[:, :-1] * (knots[:, :-1] - knots[:, 1:])
         norms = torch.nn.functional.pad(growth.cumsum(dim=1), (1, 0))
         last = (norms <= 1).sum(dim=1, keepdim=True) - 1
-        slack = _divide(1 - norms.gather(1, last), slopes.gather(1, last).to(size))
+        slack = _divide(1 - norms.gather(1, last), slopes.gather(1, last))
         threshold = (knots.gather(1, last) - slack).clamp_min(0)
         threshold = threshold * (norms[:, -1:] > 1)
         return delta.sign() * (size - threshold).clamp_min(0).minimum(room)

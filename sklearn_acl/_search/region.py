@@ -116,10 +116,10 @@ class Region:
     def take(self, rows: Tensor) -> "Region":
         return replace(
             self,
-            low=self.low[rows],
-            high=self.high[rows],
-            radius=None if self.radius is None else self.radius[rows],
-            held=None if self.held is None else self.held[rows],
+            low=self.low.index_select(0, rows),  # many times as fast as low[rows]
+            high=self.high.index_select(0, rows),
+            radius=None if self.radius is None else self.radius.index_select(0, rows),
+            held=None if self.held is None else self.held.index_select(0, rows),
             switches=self.switches and self.switches.take(rows),
             related=self.related and self.related.take(rows),
             jumps=self.jumps and self.jumps.take(rows),

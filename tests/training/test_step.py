@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from sklearn_acl import ThreatModel
 
+from ..fake_gpu import FakeGpu
 from ..helpers import blobs, orders, orders_preprocessor, small_encoder
 
 TO_OR_FROM_HOST = {"item", "tolist", "numpy", "__bool__", "__float__", "__int__"}
@@ -40,8 +41,9 @@ class CountCalls(TorchFunctionMode):
 )
 def test_more_updates_in_an_epoch_take_no_more_trips_to_the_host(data, params):
     def calls(batch_size):
-        with CountCalls() as mode:
-            small_encoder(batch_size=batch_size, max_iter=1, **params).fit(*data)
+        encoder = small_encoder(batch_size=batch_size, max_iter=1, **params)
+        with FakeGpu(), CountCalls() as mode:
+            encoder.set_params(device="cuda").fit(*data)
         return mode.calls
 
     extra = calls(15) - calls(60)
