@@ -15,7 +15,9 @@ from .positives import Positives
 from .recipe import Recipe
 from .sampling import Draws, Sampler
 
-_MAX_RESIDENT_CELLS = 2**24  # a larger table is read a block of batches at a time
+# A larger table is read a block of batches at a time. That costs each model of a batch
+# anew, so up to four of them pool their allowances.
+_RESIDENT_CELLS_PER_MODEL = 2**22
 _CELLS_PER_BLOCK = 2**20
 
 
@@ -84,7 +86,8 @@ class Batches:
         shares, copy = np.unique(self.shares, return_inverse=True)
         self.resident = None
         self.starts = rows.n_anchors * copy.reshape(self.shares.shape)
-        is_small = len(shares) * rows.n_anchors * width <= _MAX_RESIDENT_CELLS
+        allowance = _RESIDENT_CELLS_PER_MODEL * min(len(jobs), 4)
+        is_small = len(shares) * rows.n_anchors * width <= allowance
         if is_small and not is_sparse and not recipe.noise:
             every_row = np.tile(np.arange(rows.n_anchors), (len(shares), 1))
             self.resident = self._attackable(every_row, shares[:, None])
