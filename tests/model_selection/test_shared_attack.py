@@ -73,7 +73,7 @@ def test_a_fold_attacks_its_test_rows_once(calls, n_classes, n_attacks):
 
 
 def test_a_search_for_labels_alone_lends_no_scores():
-    X, y = blobs(60)
+    X, y = blobs(140)  # fewer would share one search
     model, attacker = (
         fit_briefly(small_mlp(), X, y),
         {"epsilon": 1, "threat": ThreatModel(norm=2)},

@@ -40,6 +40,7 @@ _MAX_SHARE_WITHOUT_GRADIENT = 0.2
 # Under a shared budget, a stage tries this many rows first. It goes on to the rest if
 # it raises these rows' scores by this share of what the attack has raised them so far.
 _N_PILOT_ROWS, _MIN_GAIN = 32, 2e-4
+FEW_ROWS = 128  # up to here, a second call costs more than leaving rows out saves
 # A start is left out if it trails a row's best by more than this share of that rise.
 _MAX_LAG = 0.4
 
@@ -266,7 +267,7 @@ class _GradientSearch:
         Half of the pilot are the rows nearest to changing class, and half are spread.
         """
         rows, goal, before = self._rows(), problem.goal, self.best.value.clone()
-        if len(rows) <= 2 * _N_PILOT_ROWS:
+        if len(rows) <= FEW_ROWS:
             return self._improve(problem, search)
         shortfall = (-before).where(self._open & (before <= 0), torch.inf)
         is_pilot = torch.zeros_like(self._open)

@@ -18,7 +18,7 @@ from ..base import Model
 from ..result import Result
 from ..task import AttackTask, Chunk
 from .decision import Decision, read_decision
-from .gradient_search import gradient_search
+from .gradient_search import FEW_ROWS, gradient_search
 from .margins import MAX_PAIRED_CLASSES, Margins
 from .output_map import split_output_map
 
@@ -50,11 +50,12 @@ class NetworkModel(Model):
         self._whole, self.width = network, widest_layer(network)
         self.network, self._output_map = split_output_map(network)
         self.is_relaxed = not network.is_linear
-        # Under ℓ∞ it saves less than sharing one search with the AUC does.
+        # Under ℓ∞, or on few rows, sharing one search with the AUC saves more.
         self.stops_at_boundary = (
             self.is_relaxed
             and len(self.estimator.classes_) == 2
             and task.adversary.threat.norm != np.inf
+            and len(task.labels) > FEW_ROWS
             and not (self.rule.has_threshold or network.unproven)
         )
 

@@ -33,7 +33,7 @@ _TUNING_DECAY = 0.7
 _STEEPEST_SECANT = 4  # times the chord's slope; beyond it, parallel lines are tighter
 
 
-class _Stage(NamedTuple):
+class _RelaxedLayer(NamedTuple):
     """An affine layer, and the lines around the activation that follows it."""
 
     weight: Tensor
@@ -121,7 +121,7 @@ class Relaxation:
 
     def _start(self, domain: InputSet, weight: Tensor, bias: Tensor) -> None:
         """Make an affine layer the first, which reads `domain`."""
-        self._domain, self._stages = domain, list[_Stage]()
+        self._domain, self._stages = domain, list[_RelaxedLayer]()
         self.last_weight, self.last_bias = weight, bias
         self._set_range(*domain.hull())
         self._separate = torch.zeros_like(self.last_low[0], dtype=torch.bool)
@@ -131,7 +131,7 @@ class Relaxation:
         self._separate = self.separate_outputs()
         if not is_preprocessing(layer):
             self._separate[: layer.width] = False
-        stage = _Stage(
+        stage = _RelaxedLayer(
             self.last_weight, self.last_bias, self._enclose(layer, low, high)
         )
         low, high = map(layer, widened(layer, low, high))
@@ -141,7 +141,7 @@ class Relaxation:
         is_dense = all(w.ndim == 2 and not w.is_sparse for w in (stage.weight, weight))
         if live.any() and not live.all() and is_dense:
             lines = Lines(*(part[:, live] for part in stage.lines))
-            stage = _Stage(stage.weight[live], stage.bias[..., live], lines)
+            stage = _RelaxedLayer(stage.weight[live], stage.bias[..., live], lines)
             low, high, weight = low[:, live], high[:, live], weight[:, live]
             self._separate = self._separate[live]
         self._stages.append(stage)
