@@ -116,7 +116,7 @@ class Pruner:
         goes[fixed, 1 - ensemble.goes_left(splits, values)] = True
 
         problem, own = walks.problem[free], self._choices.own[variable[free]]
-        spent = np.array(walks[-2:])[..., None].repeat(2, axis=2)
+        spent = np.array([walks.cost, walks.n_switches])[..., None].repeat(2, axis=2)
         before = spent[:, free, 0]
         # What an earlier split on the same variable took is not paid twice.
         earlier = grid.previous[children[free, 0]]

@@ -5,7 +5,7 @@ import numpy as np
 from ..._threat.limits import Limits
 from .grid import Grid
 from .reading.ensemble import STORED_ZERO
-from .solver import Choices, Partition, Slides
+from .solver import Choices, Partition, TiedMoves
 
 # So that (3/5)² + (4/5)² fits a budget of 1. Only whole steps and switches need it.
 _DISCOUNT = 1 - 1e-12
@@ -99,7 +99,7 @@ class Reach:
             np.column_stack([cost, switches, terms / self._sizes[row]]),
             np.hstack([capacity, self._slack[rows] / sizes]),
             self._power,
-            Slides(
+            TiedMoves(
                 is_tied[is_free],
                 self._is_integer[variable] & (unit == 1),
                 self._radius[rows[problem], variable] / unit,

@@ -1,7 +1,7 @@
 """Maximise a sum of trees over the legal edits of many rows at once."""
 
 from .listing import list_all
-from .program import Choices, Partition, Program, Slides
+from .program import Choices, Partition, Program, TiedMoves
 from .stages import TOLERANCE, Cutoffs, solve
 
 __all__ = [
@@ -10,7 +10,7 @@ __all__ = [
     "Cutoffs",
     "Partition",
     "Program",
-    "Slides",
+    "TiedMoves",
     "list_all",
     "solve",
 ]

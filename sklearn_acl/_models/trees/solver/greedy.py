@@ -98,10 +98,11 @@ def _gains(program: Program, chosen: np.ndarray) -> np.ndarray:
     """Return what a change to each state would add to its problem's value."""
     is_broken, n_broken = _broken_conditions(program, chosen)
     # An edge earns the leaves whose conditions on all the other variables hold.
-    reached, near = ((program.values * (n_broken == n)) for n in (0, 1))
-    earned = program.earned(
-        np.where(is_broken, near @ program.conditions, reached @ program.conditions)
-    )
+    near = np.flatnonzero(n_broken <= 1)
+    conditions = program.conditions[near]
+    leaves, edges = near.repeat(np.diff(conditions.indptr)), conditions.indices
+    rewards = program.values[leaves] * (n_broken[leaves] == is_broken[edges])
+    earned = program.earned(np.bincount(edges, rewards, len(is_broken)))
     return earned - program.choices.states.spread(earned[chosen])
 
 

@@ -28,7 +28,7 @@ _CLEARANCES = (1e-5, 1e-5), (1e-5, 0), (1e-9, 0)
 class MilpResult(NamedTuple):
     bound: float
     chosen: np.ndarray | None = None  # (n_variables,): legal states
-    moves: np.ndarray | None = None  # (n_tied,): of the variables in `Slides.is_tied`
+    moves: np.ndarray | None = None  # (n_tied,): of the `TiedMoves`
 
 
 def solve_exactly(
@@ -46,7 +46,7 @@ def solve_exactly(
     """
     if not program.choices.states.sum(states).all():
         return MilpResult(cutoff)
-    model, bound = _Model(program, leaves, states), np.inf
+    model, bound = _Milp(program, leaves, states), np.inf
     for _ in range(_MAX_ROUNDS):
         proven, solution = model.maximize(cutoff, max_nodes)
         if model.is_exhaustive:
@@ -59,7 +59,7 @@ def solve_exactly(
     return MilpResult(bound)
 
 
-class _Model:
+class _Milp:
     """The matrices of one problem, and the cuts that have been added to them."""
 
     def __init__(self, program: Program, leaves: np.ndarray, kept: np.ndarray) -> None:

@@ -64,7 +64,7 @@ class Partition:
 
 
 @dataclass(frozen=True)
-class Slides:
+class TiedMoves:
     """The numbers that linear constraints read, whose place in a state matters.
 
     Moves and constraints come in units that make them of a size near 1.
@@ -80,8 +80,8 @@ class Slides:
         """The variables that a constraint reads, categorical ones included."""
         return np.count_nonzero(self.coefficients, axis=1) > 0
 
-    def take(self, variables: np.ndarray) -> "Slides":
-        return Slides(*(getattr(self, f.name)[variables] for f in fields(self)))
+    def take(self, variables: np.ndarray) -> "TiedMoves":
+        return TiedMoves(*(getattr(self, f.name)[variables] for f in fields(self)))
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class Choices:
     capacity : ndarray of shape (n_problems, n_resources)
     power : float
         1 or 2; inf if moves use no common budget.
-    slides : Slides
+    slides : TiedMoves
     """
 
     states: Partition
@@ -117,7 +117,7 @@ class Choices:
     usage: np.ndarray
     capacity: np.ndarray
     power: float
-    slides: Slides
+    slides: TiedMoves
 
     @cached_property
     def state_problem(self) -> np.ndarray:
@@ -234,6 +234,8 @@ class Program:
 
     def take(self, problems: np.ndarray) -> "Program":
         """Keep the problems in a mask."""
+        if problems.all():
+            return self
         choices, trees = self.choices, problems[self.tree_problem]
         leaves, edges = problems[self.leaf_problem], problems[self.edge_problem]
         states = problems[choices.state_problem]
