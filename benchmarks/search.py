@@ -5,13 +5,15 @@ OMP_NUM_THREADS=1 python -m benchmarks.search --data-dir DIR --sets spambase --t
 """
 
 import argparse
+import resource
 import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.pipeline import Pipeline
 
 from benchmarks.datasets import Task, make_task
@@ -36,23 +38,43 @@ def pipeline() -> Pipeline:
 
 
 def compare(task: Task, n_folds: int) -> None:
-    """Time both searches in CPU seconds, with scoring and without the refit."""
+    """Time both searches in CPU seconds, with scoring and without the refit.
+
+    They take the folds in turns, so that a change in the machine's load hits both.
+    """
     scorer = make_adversarial_scorer(epsilon=task.epsilon)
-    X, y, scores = task.X_train, task.y_train, []
+    X, y = task.X_train, task.y_train
     scorer(pipeline().set_params(enc__max_iter=1).fit(X, y), X, y)  # lazy imports
-    for kind in RobustGridSearchCV, GridSearchCV:
-        options = {"cv": n_folds, "refit": False, "error_score": "raise"}
-        start = time.process_time()
+    searches = {
+        "GridSearchCV": (GridSearchCV, 0),
+        "RobustGridSearchCV": (RobustGridSearchCV, 0),
+        "The same, with another seed": (RobustGridSearchCV, 1),
+    }
+    runs = []
+    for split, name in product(StratifiedKFold(n_folds).split(X, y), searches):
+        kind, seed = searches[name]
+        model, start = (
+            pipeline().set_params(enc__random_state=seed),
+            time.process_time(),
+        )
+        options = {"cv": [split], "refit": False, "error_score": "raise"}
         results = (
-            kind(pipeline(), TIMED_GRID, scoring=scorer, **options)
-            .fit(X, y)
-            .cv_results_
+            kind(model, TIMED_GRID, scoring=scorer, **options).fit(X, y).cv_results_
         )
         seconds, scoring = time.process_time() - start, results["mean_score_time"].sum()
         share = scoring / (scoring + results["mean_fit_time"].sum())
-        print(f"{kind.__name__}: {seconds:.1f} s, of which {share:.0%} is scoring")
-        scores.append(results["mean_test_score"])
-    print(f"The mean scores differ by at most {np.ptp(scores, axis=0).max():.4f}")
+        runs.append([seconds, share * seconds, *results["mean_test_score"]])
+    totals = np.reshape(runs, (n_folds, len(searches), -1)).sum(axis=0)
+    differences = np.abs(totals[:, 2:] - totals[0, 2:]) / n_folds
+    table = {
+        "Seconds": totals[:, 0].round(1),
+        "Of which scoring": totals[:, 1].round(1),
+        "Median difference in AUC": np.median(differences, axis=1).round(4),
+        "Largest": differences.max(axis=1).round(4),
+    }
+    print_table("A 4 × 4 grid", "Search", pd.DataFrame(table, index=list(searches)))
+    kibibytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # on Linux
+    print(f"\nThe process peaked at {kibibytes * 1024 / 1e6:,.0f} MB.")
 
 
 def search(task: Task) -> RobustGridSearchCV:

@@ -1,10 +1,11 @@
-"""Attack and certify 100 trees of depth 6 on real tables, beside QueryAttack.
+"""Attack and certify 100 trees on real tables, beside QueryAttack.
 
-    python -m benchmarks.trees --data-dir DIR [--all] [--tables NAME] [--queries 5000]
+    python -m benchmarks.trees --data-dir DIR [--all] [--only WORD] [--queries 5000]
 
-DIR holds the files of ``benchmarks.threats``, and those of ``benchmarks.tables``.
+DIR holds the files of ``benchmarks.threats`` and ``benchmarks.tables``, and Spambase.
+The trees have depth 6, but for the default forest, which is grown in full.
 By default each library, norm and table comes up at least once. ``--all`` runs every
-combination. ``--queries`` adds QueryAttack, at one to four minutes a case.
+combination. ``--queries`` adds QueryAttack.
 Seconds are those of the CPU, on one thread.
 """
 
@@ -31,14 +32,20 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from threadpoolctl import threadpool_limits
 from xgboost import XGBClassifier
 
+from benchmarks.datasets import load
 from benchmarks.robustness import print_table
 from benchmarks.threats import Case, adult, nsl_kdd
-from sklearn_acl import QueryAttack, ThreatModel, adversarial_examples, certify
+from sklearn_acl import (
+    QueryAttack,
+    ThreatModel,
+    adversarial_examples,
+    robustness_report,
+)
 
-N_ROWS = 1000
 MAX_TRAINING_ROWS = 10_000
 SHAPE = {"max_depth": 6, "random_state": 0}
 MODELS = {
+    "Default forest": RandomForestClassifier(random_state=0),
     "Random forest": RandomForestClassifier(100, **SHAPE),
     "HistGradientBoosting": HistGradientBoostingClassifier(
         max_iter=100, max_leaf_nodes=64, early_stopping=False, **SHAPE
@@ -67,17 +74,25 @@ def table(name: str, data_dir: Path) -> Case:
     return Case(X, y, preprocessor, threat)
 
 
+def spambase(data_dir: Path) -> Case:
+    X, y = load("spambase", data_dir)
+    threat = ThreatModel(scale=0.2 * X.std(axis=0))
+    return Case(pd.DataFrame(X), y, StandardScaler(), threat)
+
+
 TABLES: dict[str, Callable[[Path], Case]] = {
     "Adult": adult,
     "NSL-KDD": nsl_kdd,
     "Lending Club": partial(table, "lending_club"),
     "Telco churn": partial(table, "telco_churn"),
+    "Spambase": spambase,
 }
 SAMPLE = [
     ("Adult", "Random forest", "ℓ1"),
     ("NSL-KDD", "HistGradientBoosting", "ℓ∞"),
     ("Lending Club", "XGBoost", "ℓ2"),
     ("Telco churn", "LightGBM", "ℓ∞"),
+    *product(["Spambase"], ["Default forest"], NORMS),
 ]
 
 
@@ -86,58 +101,67 @@ def timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Any,
     return function(*args, **kwargs), f"{time.process_time() - start:.1f}"
 
 
-def measure(case: Case, trees: Any, norm: str, n_queries: int) -> dict[str, str]:
+def measure(
+    case: Case, trees: Any, norm: str, n_rows: int, n_queries: int
+) -> dict[str, str]:
     X_train, X, y_train, y = train_test_split(
         case.X,
         np.unique(case.y, return_inverse=True)[1],
-        train_size=min(MAX_TRAINING_ROWS, len(case.y) - N_ROWS),
-        test_size=N_ROWS,
+        train_size=min(MAX_TRAINING_ROWS, len(case.y) - n_rows),
+        test_size=n_rows,
         stratify=case.y,
         random_state=0,
     )
     model = make_pipeline(clone(case.preprocessor), clone(trees)).fit(X_train, y_train)
     power, epsilon = NORMS[norm]
-    attacker = {"epsilon": epsilon, "threat": replace(case.threat, norm=power)}
-    moved, seconds = timed(adversarial_examples, model, X, y, **attacker)
-    certificate = certify(model, X, y, **attacker)
-    figures = {
-        "Clean": model.score(X, y),
-        "Attacked": model.score(moved, y),
-        "Certified": certificate.accuracy,
-        "Attacked AUC": get_scorer("roc_auc")(model, moved, y),
-        "Certified AUC": certificate.auc,
+    threat = replace(case.threat, norm=power)
+    report, seconds = timed(
+        robustness_report, model, X, y, epsilons=[epsilon], threat=threat
+    )
+    figures = report.to_frame().set_index("metric")[["clean", "attacked", "certified"]]
+    row = {
+        "Accuracy": " / ".join(map("{:.3f}".format, figures.loc["accuracy"])),
+        "AUC": " / ".join(map("{:.3f}".format, figures.loc["roc_auc"])),
+        "Seconds": seconds,
     }
-    row = {name: f"{value:.3f}" for name, value in figures.items()}
-    row["Seconds"] = seconds
     if n_queries:
         attack = QueryAttack(n_queries=n_queries)
         moved, seconds = timed(
-            adversarial_examples, model, X, y, attack=attack, **attacker
+            adversarial_examples,
+            model,
+            X,
+            y,
+            epsilon=epsilon,
+            threat=threat,
+            attack=attack,
         )
-        row["Under queries"] = f"{model.score(moved, y):.3f}"
+        auc = get_scorer("roc_auc")(model, moved, y)
+        row["Queries: accuracy / AUC"] = f"{model.score(moved, y):.3f} / {auc:.3f}"
         row["Their seconds"] = seconds
     return row
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--data-dir", type=Path, required=True)
     parser.add_argument("--all", action="store_true")
+    parser.add_argument("--only", default="", help="a part of the cases' titles")
+    parser.add_argument("--rows", type=int, default=300)
     parser.add_argument("--queries", type=int, default=0)
-    parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
     args = parser.parse_args()
-    # The table shows the open rows, as the difference between two of its columns.
-    warnings.filterwarnings("ignore", "TreeAttack left")
+    # The table shows the open rows, as the difference between two of its figures.
+    warnings.filterwarnings("ignore", ".*TreeAttack left")
     rows = {}
     for name, model, norm in product(TABLES, MODELS, NORMS) if args.all else SAMPLE:
-        if name not in args.tables:
-            continue
-        with threadpool_limits(1):
-            case = TABLES[name](args.data_dir)
-            rows[f"{name}, {model}, {norm}"] = measure(
-                case, MODELS[model], norm, args.queries
-            )
-    print_table("Accuracy and AUC of trees", "Case", pd.DataFrame(rows).T)
+        if args.only in (title := f"{name}, {model}, {norm}"):
+            with threadpool_limits(1):
+                case = TABLES[name](args.data_dir)
+                rows[title] = measure(
+                    case, MODELS[model], norm, args.rows, args.queries
+                )
+    print_table("Clean / attacked / certified", "Case", pd.DataFrame(rows).T)
 
 
 if __name__ == "__main__":

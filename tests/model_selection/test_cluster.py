@@ -19,7 +19,10 @@ import dask
 import distributed
 import psutil
 
-from benchmarks.cluster import (
+from sklearn_acl import make_adversarial_scorer
+
+from ..helpers import blobs, small_encoder
+from .cluster import (
     N_WORKERS,
     FitLog,
     fold_scores,
@@ -27,9 +30,6 @@ from benchmarks.cluster import (
     make_search,
     on_workers,
 )
-from sklearn_acl import make_adversarial_scorer
-
-from ..helpers import blobs, small_encoder
 
 # Enough rows that joblib stores even the folds' indices on workers, as in real use.
 X, y = blobs(n_rows=600, spread=1.5)

@@ -1,7 +1,4 @@
-"""One search, run in this process or on a loopback Dask cluster that loses a worker.
-
-``python -m benchmarks.scaling --only cluster`` times it.
-"""
+"""One search, run in this process or on a loopback Dask cluster that loses a worker."""
 
 import os
 from collections.abc import Iterator
