@@ -37,7 +37,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "No column maps": {"column_maps": False},
     "Column maps without plateaus": {f"{TRAINING}.knots._plateaus": lambda *_: []},
     "Classes in their own shares": defaults_with(balance=0),
-    "No synthetic rows": defaults_with(takes_synthetic=False),
+    "No synthetic rows": defaults_with(synthetic_weight=0.0),
     "One budget": defaults_with(budget_multiples=(1.0,)),
     "No label smoothing": {
         f"{TRAINING}.block_loss._SMOOTHING_OF_{n}": 0.0 for n in ("TWO", "MANY")

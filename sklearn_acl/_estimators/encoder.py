@@ -55,9 +55,9 @@ class AdversarialContrastiveEncoder(
     l1_lambda : float or "auto", default="auto"
         The paper's λ, on the first layer's weights as trained. "auto" is
         c √(n_features / n_classes) / (n_samples + 300) for the block loss, where c is
-        0.25 for two classes, 0.35 for more, and 0.2 for the linear backbone, and three
-        synthetic rows count as one sample. For the other losses it is 1e-4. It is never
-        over 2 / n_features.
+        from 0.2 to 0.35, by the backbone and the number of classes, and three synthetic
+        rows count as one sample. For the other losses it is 1e-4. It is never over
+        2 / n_features.
     preprocessor : transformer, default=None
         Cloned, fitted and trained through, so that `epsilon` and `threat` speak of raw
         columns. By default, a table with strings or gaps is read as the Notes say.
@@ -68,8 +68,8 @@ class AdversarialContrastiveEncoder(
         is 32. λ acts on its first weight matrix or kernel. Such a model needs torch
         to predict, is attacked through its gradient, and has no certificate.
     hidden_layer_sizes : tuple of int or "auto", default="auto"
-        The widths of the MLP's ReLU layers. "auto" is (64, 32) for two classes, and
-        (128, 64) for more or for no labels.
+        The widths of the MLP's ReLU layers. "auto" is (64, 32) for two classes,
+        (256, 128) for five or more, and otherwise (128, 64).
     n_components : int or "auto", default="auto"
         The width of the output. "auto" may choose it from the labels.
     column_maps : bool or "auto", default="auto"
@@ -93,8 +93,8 @@ class AdversarialContrastiveEncoder(
         The most rows in an update. "auto" is 256.
     learning_rate : float or "auto", default="auto"
         The peak rate. Muon's steps, which have unit norm, are ten times that long.
-        "auto" is 2.5e-3 on two classes, 4e-3 on more or on none, and 8e-3 for the
-        linear backbone.
+        "auto" is 2.5e-3 on two classes, 6e-3 on five or more, 8e-3 for the linear
+        backbone, and otherwise 4e-3.
     device : str or torch.device, default="cpu"
         Where to train, such as "cuda"; "auto" takes a GPU if there is one. Gradient
         attacks on the model use that GPU too, where it exists. The fitted encoder is

@@ -30,7 +30,8 @@ class Defaults(NamedTuple):
     # whatever lies just beyond it, and an attacker with a little more undoes it.
     budget_multiples: tuple[float, ...] = (1.0,)
     n_quantiles: int = 8  # at which a column map may bend
-    takes_synthetic: bool = False
+    synthetic_weight: float = 0.0  # of all synthetic rows, against all real ones
+    noise_power: float = 1.0  # see `soften`
 
     def for_data(
         self, adversary: Adversary, n_features: int, n_classes: int, n_synthetic: int
@@ -69,9 +70,18 @@ DEFAULTS = {
         l2_updates=2,
         budget_multiples=(0.0, *[1.0] * 8, 2.0),
         n_quantiles=16,
-        takes_synthetic=True,
+        synthetic_weight=2.0,
     ),
-    "many classes": Defaults((300, 700), 4e-3, 0.35, takes_synthetic=True),
+    "three or four classes": Defaults((300, 700), 4e-3, 0.35, synthetic_weight=2.0),
+    # The teacher weakens as classes are added, so its targets and rows count for less.
+    "many classes": Defaults(
+        (300, 700),
+        6e-3,
+        0.2,
+        hidden_layer_sizes=(256, 128),
+        synthetic_weight=0.5,
+        noise_power=3.0,
+    ),
     "linear": Defaults((600, 1000), 8e-3, 0.2),
     "no labels": Defaults((300, 550), 4e-3, l1_constant=1e-4),
     "pairs": Defaults(

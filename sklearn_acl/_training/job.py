@@ -25,8 +25,9 @@ class Job(NamedTuple):
     @property
     def anchor_labels(self) -> Labels:
         """The labels of the real rows, and then of any synthetic ones."""
-        synthetic = self.rows.synthetic
-        return self.labels if synthetic is None else synthetic.extend(self.labels)
+        if (synthetic := self.rows.synthetic) is None:
+            return self.labels
+        return synthetic.extend(self.labels, self.recipe.defaults.synthetic_weight)
 
 
 def batch_jobs(jobs: Sequence[Job]) -> list[list[int]]:

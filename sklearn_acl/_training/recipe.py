@@ -91,7 +91,7 @@ class Recipe:
         recipe = recipe._decide_column_maps(adversary, n_features)
         recipe._check_monotone()
         defaults = recipe.defaults
-        n_synthetic *= defaults.takes_synthetic
+        n_synthetic *= defaults.synthetic_weight > 0
         recipe = replace(
             recipe, n_synthetic=n_synthetic, budget_multiples=defaults.budget_multiples
         )._decide(**defaults.for_data(adversary, n_features, n_classes, n_synthetic))
@@ -176,7 +176,9 @@ class Recipe:
     @property
     def sharpens(self) -> bool:
         """Whether the readout may enlarge the trained logits."""
-        return self.defaults is DEFAULTS["many classes"]
+        return (
+            self.contrasts_classes and self.n_classes > 2 and self.backbone != "linear"
+        )
 
     @property
     def uses_labels(self) -> bool:
@@ -226,7 +228,11 @@ class Recipe:
     def _class_defaults(self) -> Defaults:
         if self.backbone == "linear":
             return DEFAULTS["linear"]
-        return DEFAULTS["two classes" if self.n_classes == 2 else "many classes"]
+        if self.n_classes == 2:
+            return DEFAULTS["two classes"]
+        return DEFAULTS[
+            "many classes" if self.n_classes > 4 else "three or four classes"
+        ]
 
     @property
     def _is_nt_xent(self) -> bool:

@@ -220,5 +220,6 @@ def _teach(job: Job) -> np.ndarray:
         job.recipe.verbose,
         labels.sample_weight,
         teacher_share=_TEACHER_SHARE * job.recipe.reads_out,
+        noise_power=job.recipe.defaults.noise_power,
         has_synthetic=job.rows.synthetic is not None,
     )

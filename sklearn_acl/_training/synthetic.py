@@ -18,7 +18,6 @@ from .sampling import Labels
 _ENOUGH_ROWS = 3_000
 _MAX_PER_ROW, _MAX_CELLS = 10, 2**20
 _MIN_LABELS_PER_CLASS = 10  # with fewer, the teacher hardly knows the class
-_MAX_WEIGHT = 2.0  # of all synthetic rows together, against that of the real ones
 _N_NEIGHBORS = 10
 _GRID = 64  # steps in a standard deviation
 
@@ -51,9 +50,9 @@ class SyntheticRows(NamedTuple):
         mixed = np.where(swapped, cells[partners], cells[parents])
         return cls(parents, adversary.categories.expand(mixed))
 
-    def extend(self, labels: Labels) -> Labels:
-        """Append these rows as unlabelled ones, weighted like their parents."""
-        share = min(_MAX_WEIGHT * len(labels.codes) / len(self.parents), 1)
+    def extend(self, labels: Labels, weight: float) -> Labels:
+        """Append these rows unlabelled, with up to `weight` times the real weight."""
+        share = min(weight * len(labels.codes) / len(self.parents), 1)
         return Labels(
             np.r_[labels.codes, np.full(len(self.parents), -1)],
             np.r_[labels.sample_weight, share * labels.sample_weight[self.parents]],

@@ -29,6 +29,7 @@ def class_targets(
     sample_weight: np.ndarray | None = None,
     *,
     teacher_share: float = 0.0,
+    noise_power: float = 1.0,
     has_synthetic: bool = False,
 ) -> np.ndarray:
     """Return class probabilities to train on, of shape (n_rows, n_classes).
@@ -62,19 +63,23 @@ def class_targets(
             proba = class_probabilities(
                 inputs.geometry(rows), codes, seed, pool_weights, not has_synthetic
             )
-            mixed = soften(codes, proba, pool_weights, teacher_share)
+            mixed = soften(codes, proba, pool_weights, teacher_share, noise_power)
             targets[np.ix_(pool, classes)] = mixed[np.searchsorted(rows, pool)]
     return targets
 
 
 def soften(
-    labels: np.ndarray, proba: np.ndarray, weights: np.ndarray, teacher_share: float
+    labels: np.ndarray,
+    proba: np.ndarray,
+    weights: np.ndarray,
+    teacher_share: float,
+    noise_power: float = 1.0,
 ) -> np.ndarray:
     """Mix each label with the teacher's probabilities, as far as labels are noisy.
 
     Noise is the teacher's root mean squared error over that of always predicting the
     classes' shares. Where that is near zero, the few errors are more likely the
-    teacher's than the labels'.
+    teacher's than the labels'. The higher `noise_power`, the more noise it takes.
     """
     labeled, hard = labels >= 0, one_hot(labels)
     shares = weights @ hard / weights[labeled].sum()
@@ -85,7 +90,7 @@ def soften(
     noise = np.sqrt(min(error / baseline, 1))
     # The teacher cannot learn a class of a row or two, and would erase it.
     counts = hard.sum(axis=0)
-    trust = teacher_share * noise * (counts - 1) / (counts + 1)
+    trust = teacher_share * noise**noise_power * (counts - 1) / (counts + 1)
     share = np.where(labeled, trust[labels], 1)[:, None]
     return (1 - share) * hard + share * proba
 
