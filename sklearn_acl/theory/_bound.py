@@ -117,7 +117,7 @@ def generalization_bound(
         plug_in : bool
             Whether a norm or the attacker's budget was simply read from the data,
             which the theorems do not allow. It is False with `max_norm`,
-            `union_bound`, and an encoder that was given its `epsilon` or a `scale`.
+            `union_bound`, and a budget that is neither "auto" nor scaled by "std".
         delta, n_tuples, n_negatives
             As used.
         weight_norm, feature_bound, loss_bound : float
@@ -191,7 +191,8 @@ def _has_bias(encoder: AdversarialContrastiveEncoder) -> bool:
 
 
 def _budget_is_fitted(encoder: AdversarialContrastiveEncoder) -> bool:
-    return encoder.epsilon == "auto" and threat_of(encoder).scale is None
+    scale = threat_of(encoder).scale
+    return scale == "std" or (encoder.epsilon == "auto" and scale is None)
 
 
 def _count_tuples(given: int | None, n_rows: int, k: int) -> int:

@@ -262,10 +262,8 @@ def _overlap(rows: np.ndarray, others: np.ndarray) -> bool:
     counts = np.unique(others, return_counts=True)[1]
     chance = min((counts[counts > 1].sum() + 1) / len(others), 1)
     error = sqrt(chance * (1 - chance) * (1 / len(rows) + 2 / len(others)))
-    share = (np.isin(rows, others).sum() - 2) / len(
-        rows
-    )  # any two may be a coincidence
-    return bool(share > chance + _STANDARD_ERRORS * error)
+    n_shared = np.isin(rows, others).sum() - 2  # any two may be a coincidence
+    return bool(n_shared / len(rows) > chance + _STANDARD_ERRORS * error)
 
 
 def _fingerprints(X: TableLike, direction: np.ndarray) -> np.ndarray:

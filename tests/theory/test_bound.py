@@ -28,6 +28,7 @@ def encoder_with(*weights, budget=0.1, bias=0.0, loss="hinge", **params):
     encoder.loss_, encoder.loss_curve_ = loss, [0.5]
     encoder.positives_ = params.get("positives", "labels")
     encoder.preprocessor_ = encoder.reference_rows_ = None
+    encoder.normalize_ = False
     return encoder
 
 
@@ -211,12 +212,14 @@ def test_the_union_bound_rounds_the_norm_up_and_shares_delta():
     assert strict.gap == pytest.approx(rounded.gap)
 
 
-@pytest.mark.parametrize(("scale", "plug_in"), [(None, True), (1.0, False)])
-def test_a_budget_read_from_the_rows_is_plugged_in_too(scale, plug_in):
+@pytest.mark.parametrize(
+    ("epsilon", "scale", "plug_in"),
+    [("auto", None, True), (0.1, "std", True), (0.1, 1.0, False)],
+)
+def test_a_budget_read_from_the_rows_is_plugged_in_too(epsilon, scale, plug_in):
     options, threat = {"union_bound": True, "max_norm": 1}, ThreatModel(scale=scale)
-    assert (
-        bound_of(W, options=options, epsilon="auto", threat=threat).plug_in is plug_in
-    )
+    bound = bound_of(W, options=options, epsilon=epsilon, threat=threat)
+    assert bound.plug_in is plug_in
 
 
 def test_degenerate_cases_stay_finite():
