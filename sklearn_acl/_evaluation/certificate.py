@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from .._arguments import check_effort
 from .._data.labels import split_labels
 from .._progress import deadline
 from .._threat import ThreatModel
 from .._typing import TableLike
+from .._validation import check_effort
 from .metrics import classwise_auc, has_every_class
 from .outcomes import out_of_time_note
 from .setup import make_model, unlabeled_marker

@@ -10,13 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from .._arguments import check_effort
 from .._attacks import Attack, check_attack
 from .._models.base import Model
 from .._progress import Progress, deadline, out_of_time, progress_bar
 from .._threat import ThreatModel
 from .._typing import TableLike
-from .._validation import check_number
+from .._validation import check_effort, check_number
 from .._warnings import caught_warnings
 from .cost_search import CostSearch
 from .oracle import Oracle

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from .._arguments import check_effort
 from .._attacks import Attack, check_attack
 from .._data.containers import column_names
 from .._estimators import ReferenceRows
@@ -17,6 +16,7 @@ from .._models.task import AttackTask
 from .._progress import deadline
 from .._threat import ThreatModel
 from .._typing import TableLike
+from .._validation import check_effort
 from .intervals import estimate_auc
 from .metrics import check_every_class
 from .responses import Responses

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from .._arguments import check_effort, check_epsilons, check_max_fpr
 from .._attacks import Attack, QueryAttack, check_attack
 from .._progress import deadline, time_left
 from .._threat import ThreatModel, check_threat
 from .._typing import TableLike
+from .._validation import check_effort, check_epsilons, check_max_fpr
 from .._warnings import caught_warnings
 from .intervals import effective_rows
 from .layout import Page, Row, as_document, as_html, as_text

@@ -14,13 +14,12 @@ from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from .._arguments import check_effort, check_epsilons, check_max_fpr
 from .._attacks import Attack, check_attack
 from .._estimators import ReferenceRows
 from .._progress import deadline
 from .._threat import ThreatModel, check_threat
 from .._typing import TableLike
-from .._validation import check_number
+from .._validation import check_effort, check_epsilons, check_max_fpr, check_number
 from .training_rows import find_training_rows
 
 

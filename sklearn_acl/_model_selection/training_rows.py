@@ -119,9 +119,8 @@ def _leading_encoder(
         if type(step) in SCALERS and not getattr(step, "clip", False):
             scalers.append(step)
         elif not isinstance(step, TrainingRecorder):
-            return scalers, step if isinstance(
-                step, AdversarialContrastiveEncoder
-            ) else None
+            is_encoder = isinstance(step, AdversarialContrastiveEncoder)
+            return scalers, step if is_encoder else None
     return scalers, None
 
 

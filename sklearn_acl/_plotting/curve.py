@@ -8,14 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from .._arguments import check_effort, check_epsilons, check_max_fpr
 from .._attacks import Attack, check_attack
 from .._evaluation.outcomes import METRICS, RANKING_METRICS
 from .._evaluation.sweep import sweep
 from .._progress import deadline
 from .._threat import ThreatModel
 from .._typing import TableLike
-from .._validation import check_option
+from .._validation import check_effort, check_epsilons, check_max_fpr, check_option
 from .canvas import axes_or_new, check_matplotlib, legend_label, literal
 
 if TYPE_CHECKING:
@@ -166,10 +165,8 @@ class RobustnessCurveDisplay:
         } | line_options
         self.lines_ = ax.plot(self.epsilons, self.attacked, **options)
         if self.certified is not None and not np.isnan(self.certified).all():
-            color, label = (
-                self.lines_[0].get_color(),
-                legend_label(self.name, "certified"),
-            )
+            color = self.lines_[0].get_color()
+            label = legend_label(self.name, "certified")
             curves = self.epsilons, self.certified
             self.lines_ += ax.plot(*curves, ".--", color=color, label=label)
             ax.fill_between(*curves, self.attacked, color=color, alpha=0.15, lw=0)

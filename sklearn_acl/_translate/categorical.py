@@ -120,24 +120,24 @@ def _category_encoder(encoder: Encoder, columns: Columns) -> Columns:
         registers[1 : 1 + len(levels), position] = list(levels)
     table = _encode(encoder, rows)
     jumps = sparse.coo_array(table - table[np.zeros(len(rows), dtype=int)])
-    read = np.tile(_columns_read(encoder, table.shape[1] // 2), 2)[jumps.col]
+    read = np.tile(np.arange(len(by_flag)).repeat(output_widths(encoder)), 2)[jumps.col]
     shape = table.shape[1], circuit.n_registers
     forms = Forms((jumps.data, (jumps.col, registers[jumps.row, read])), shape=shape)
     _check_unknown_targets(encoder, columns)
     return Columns.with_missing(circuit, forms + circuit.widen(table[[0]].T))
 
 
-def _columns_read(encoder: Encoder, n_outputs: int) -> np.ndarray:
-    """Return the position of the column that each output of an encoder reads."""
-    positions = np.arange(len(encoder.categories_))
+def output_widths(encoder: Encoder) -> np.ndarray:
+    """Return how many outputs of an encoder read each of its columns."""
+    n_columns = len(encoder.categories_)
     if not isinstance(encoder, OneHotEncoder):
-        return positions.repeat(n_outputs // len(positions))
+        return np.full(n_columns, len(encoder.get_feature_names_out()) // n_columns)
     widths = np.array([len(known) for known in encoder.categories_])
     for position, rare in enumerate(getattr(encoder, "infrequent_categories_", ())):
         widths[position] -= 0 if rare is None else len(rare) - 1
     if encoder.drop_idx_ is not None:
         widths -= [index is not None for index in encoder.drop_idx_]
-    return positions.repeat(widths)
+    return widths
 
 
 def _origin(step: object, columns: Columns, position: int) -> Origin:

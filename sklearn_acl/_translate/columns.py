@@ -92,9 +92,8 @@ class Columns:
         for j, origin in enumerate(origins):
             column = origin.column
             if (levels := circuit.levels(column)) is None:
-                values[j][1 + column] = missing[j][
-                    circuit.cell_flag(column, np.nan)
-                ] = 1
+                values[j][1 + column] = 1
+                missing[j][circuit.cell_flag(column, np.nan)] = 1
             if (gap := circuit.adversary.categories.gaps.get(column)) is not None:
                 values[j][1 + gap.jump] = 1
             for position, level in enumerate(levels or ()):

@@ -116,17 +116,14 @@ class Differences:
 
     def _gap_slopes(self, trial: "_Trial", column: int, x: np.ndarray) -> np.ndarray:
         """Fit slopes to the gains of an empty cell, and of the ends of its values."""
-        gap, cell = (
-            self._adversary.categories.gaps[column],
-            x[:, 1 + self._numeric.searchsorted(column)],
-        )
+        gap = self._adversary.categories.gaps[column]
+        cell = x[:, 1 + self._numeric.searchsorted(column)]
         _, missing, jump = x[:, self._gaps[column]].T
         is_fill = ((missing > 0.5) == (jump == 0)) & ~np.isnan(gap.low)
         ends = np.where(is_fill, [[gap.low], [gap.high]], cell)
         targets = np.vstack([ends, np.full(len(x), gap.marker)])
-        low, high, empty = trial.one_by_one(np.array([column]), targets[..., None])[
-            ..., 0
-        ]
+        gains = trial.one_by_one(np.array([column]), targets[..., None])
+        low, high, empty = gains[..., 0]
         slope = (high - low) / np.maximum(ends[1] - ends[0], np.finfo(float).tiny)
         return np.column_stack([low - slope * (ends[0] - cell), empty, slope])
 
@@ -142,10 +139,8 @@ class Differences:
         before = cells[:, numeric]
         cells[:, numeric] = np.where(np.isfinite(before), moved, before)
         for column, positions in self._gaps.items():
-            gap, (_, missing, jump) = (
-                adversary.categories.gaps[column],
-                x[:, positions].T,
-            )
+            gap = adversary.categories.gaps[column]
+            _, missing, jump = x[:, positions].T
             value = moved[:, numeric.searchsorted(column)] + jump
             value = value.round() if gap.is_whole else value
             cells[:, column] = np.where(missing > 0.5, gap.marker, value)

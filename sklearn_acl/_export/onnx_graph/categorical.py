@@ -1,22 +1,21 @@
 """Imputers and category encoders, on numbers and on strings."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.impute import SimpleImputer
-from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
+from sklearn.preprocessing import OneHotEncoder
 
 from ..._data.containers import to_dense
 from ..._data.labels import is_missing, is_number
 from ..._translate import call_quietly
+from ..._translate.categorical import Encoder, output_widths
 from ..._translate.circuit import same_level
 from .columns import GraphColumns
 from .graph import Tensor
-
-Encoder: TypeAlias = OneHotEncoder | OrdinalEncoder | TargetEncoder
 
 
 def impute(imputer: SimpleImputer, columns: GraphColumns) -> GraphColumns:
@@ -84,7 +83,7 @@ def encode(encoder: Encoder, columns: GraphColumns) -> GraphColumns:
     """Look up each cell's category in a table of the encoder's own answers."""
     graph, parts, start = columns.graph, [], 0
     columns.reject(np.inf)
-    for position, width in enumerate(_output_widths(encoder)):
+    for position, width in enumerate(output_widths(encoder).tolist()):
         table = _tabulate(encoder, position)[:, start : start + width]
         start += width
         levels = encoder.categories_[position].tolist()
@@ -97,32 +96,13 @@ def encode(encoder: Encoder, columns: GraphColumns) -> GraphColumns:
             ones = (table @ np.arange(1, width + 1)).astype(np.int64) - 1
             hot = graph.add("Gather", ones, codes, name=name)
             output = graph.cast(graph.add("Equal", hot, np.arange(width)), np.float64)
-            if (
-                not width
-            ):  # its one level is dropped, but an unknown one must still fail
+            if not width:  # its one level is dropped, but an unknown one must fail
                 graph.rejected.append(graph.add("Greater", hot, 0))
         else:
             rows = graph.add("Gather", to_dense(table), codes, name=name)
             output = graph.add("Squeeze", rows, [1])
         parts.append(GraphColumns.of(graph, output, width))
     return GraphColumns.side_by_side(parts)
-
-
-def _output_widths(encoder: Encoder) -> list[int]:
-    """Return how many output columns each input column has."""
-    n_columns = len(encoder.categories_)
-    if not isinstance(encoder, OneHotEncoder):
-        return [len(encoder.get_feature_names_out()) // n_columns] * n_columns
-    nothing = [None] * n_columns
-    return [
-        len(levels) - (0 if rare is None else len(rare) - 1) - (dropped is not None)
-        for levels, rare, dropped in zip(
-            encoder.categories_,
-            getattr(encoder, "infrequent_categories_", nothing),
-            nothing if encoder.drop_idx_ is None else encoder.drop_idx_,
-            strict=True,
-        )
-    ]
 
 
 def _tabulate(encoder: Encoder, position: int) -> sparse.csr_array:

@@ -58,24 +58,18 @@ def votes(
     classifier: BaseEstimator, columns: GraphColumns, X: TableLike
 ) -> GraphColumns:
     """Export `predict`, as a column for each class. The first of the largest wins."""
-    graph, rule, head = (
-        columns.graph,
-        DecisionRule(classifier),
-        steps_of(classifier)[-1],
-    )
+    rule, head = DecisionRule(classifier), steps_of(classifier)[-1]
     answer = partial(respond, classifier, columns, X)
     if rule.has_threshold:
         scores = answer("predict_proba" if rule.on_probability else "decision_function")
         return _against(scores, np.nextafter(rule.cutoff(), -np.inf))
     if isinstance(head, SVC | NuSVC):
-        return _one_hot(graph, answer("predict").tensor(), len(head.classes_))
+        return _one_hot(columns.graph, answer("predict").tensor(), len(head.classes_))
     # Probabilities saturate into ties. Bagging alone has margins and does not use them.
     if hasattr(head, "decision_function") and not isinstance(head, BaggingClassifier):
         with suppress(UnsupportedError):
-            scores, takes_ties = (
-                answer("decision_function"),
-                type(head) is GradientBoostingClassifier,
-            )
+            scores = answer("decision_function")
+            takes_ties = type(head) is GradientBoostingClassifier
             return scores if len(scores) > 1 else _against(scores, -_TINY * takes_ties)
     return answer(
         "predict_proba" if hasattr(head, "predict_proba") else "decision_function"

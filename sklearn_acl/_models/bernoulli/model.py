@@ -91,9 +91,8 @@ class BernoulliModel(Model):
             answers = self.query(chunk.rows, delta)
             certified &= ~is_rival | (answers.correct & is_proven)
             if n_classes == 2:  # the estimator's own score keeps a tie a tie
-                attained[is_rival, 0] = np.where(is_proven, answers.scores.T, j)[
-                    0, is_rival
-                ]
+                worst = np.where(is_proven, answers.scores[:, 0], j)
+                attained[is_rival, 0] = worst[is_rival]
         if n_classes == 2:
             return Result(certified=certified, bounds=attained)
         least = np.exp(-logsumexp(leads, axis=1) - _ROUNDING)
