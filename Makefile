@@ -11,10 +11,20 @@ works = { $(1)/bin/python $(CHECK_VERSION) && $(1)/bin/python -m pip --version; 
 # Keep an environment that works, and replace one that is half-made, too old or orphaned.
 make_venv = $(call works,$(1)) || { $(PYTHON) $(CHECK_VERSION) && $(PYTHON) -m venv --clear $(1); }
 
-.PHONY: demo test test-oldest lint docs
+# One file or two for each layer, on a raw table where there is one.
+QUICK := sklearn_acl tests/table/test_raw_frames.py tests/threat/test_model.py \
+	tests/threat/test_gaps.py tests/translate/test_steps.py tests/translate/test_trees.py \
+	tests/estimators/test_input_types.py tests/models/test_certify.py \
+	tests/models/test_other_models.py tests/evaluation/test_report.py \
+	tests/model_selection/test_scored_rows.py tests/export/test_torch.py
+
+.PHONY: demo quick test test-oldest lint docs
 
 demo: .venv/.demo
 	$(BIN)/python examples/demo.py
+
+quick: .venv/.dev
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 $(QUICK)
 
 test: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2

@@ -42,9 +42,7 @@ def network(*first, **params):
 
 
 def few_labels(**params):
-    """Its positives need no teacher, which would take most of the time."""
-    head = LabeledOnly(LogisticRegression())
-    return pipeline(head=head, positives="corruption", **params)
+    return pipeline(head=LabeledOnly(LogisticRegression()), **params)
 
 
 def dense(rows):

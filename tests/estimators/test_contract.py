@@ -9,10 +9,9 @@ from sklearn_acl import AdversarialContrastiveEncoder, LabeledOnly, TrainingReco
 from ..helpers import small_encoder
 
 TRANSFORMERS = [
-    small_encoder(max_iter=2),
+    AdversarialContrastiveEncoder(max_iter=2, random_state=0),
     small_encoder(max_iter=2, backbone="linear"),
     TrainingRecorder(),
-    AdversarialContrastiveEncoder(max_iter=2, random_state=0),
 ]
 
 
@@ -34,9 +33,7 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize(
-    "transformer", TRANSFORMERS[:3], ids=["mlp", "linear", "recorder"]
-)
+@pytest.mark.parametrize("transformer", TRANSFORMERS, ids=["mlp", "linear", "recorder"])
 @pytest.mark.parametrize(
     "name",
     [

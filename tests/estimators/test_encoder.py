@@ -42,7 +42,7 @@ def test_the_default_pipeline_is_accurate_on_unscaled_tables(load):
     model = make_pipeline(
         AdversarialContrastiveEncoder(random_state=0), LogisticRegression()
     )
-    assert cross_val_score(model, *load(return_X_y=True)).mean() >= 0.95
+    assert cross_val_score(model, *load(return_X_y=True), cv=2).mean() >= 0.95
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)

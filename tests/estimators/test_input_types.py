@@ -1,23 +1,23 @@
 """The encoder's input types. Links are to such bugs in related projects."""
 
-import subprocess
-import sys
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.preprocessing import FunctionTransformer
 
 from sklearn_acl import (
     GradientAttack,
     ThreatModel,
     adversarial_examples,
+    certify,
     make_adversarial_scorer,
     make_gap_scorer,
 )
 
-from ..helpers import blobs, pipeline
+from ..helpers import blobs, encoder, pipeline
 
 X, y = blobs(160)
 ATTACKER = {"epsilon": 0.2, "attack": GradientAttack(n_steps=2, n_restarts=1)}
@@ -47,31 +47,26 @@ def test_a_frame_is_a_matrix_whose_names_are_checked():
         AUC(model, frame.rename(columns={"y": "z"}), y)
 
 
-READ_ONLY = """
-from functools import partial
-from sklearn_acl import certify
-from tests.estimators.test_input_types import *
-from tests.helpers import encoder
-
-for dtype, wrap in (("f4", np.asarray), ("f8", partial(pd.DataFrame, copy=False))):
-    rows = X.astype(dtype)
-    rows.flags.writeable = y.flags.writeable = False
+@pytest.mark.parametrize(
+    ("dtype", "wrap"),
+    [("f4", np.asarray), ("f8", partial(pd.DataFrame, copy=False))],
+    ids=["array", "frame"],
+)
+def test_read_only_arrays_are_neither_written_nor_warned_about(dtype, wrap, request):
+    """https://github.com/AdaptiveMotorControlLab/CEBRA/pull/289"""
+    torch.set_warn_always(True)  # or else it warns only once in a process
+    request.addfinalizer(partial(torch.set_warn_always, False))
+    rows, labels = X.astype(dtype), y.copy()
+    rows.flags.writeable = labels.flags.writeable = False
+    with pytest.warns(UserWarning, match="not writable"):
+        torch.as_tensor(rows)
     table = wrap(rows)
     encoder(standardize=False).fit_transform(table)
-    model = pipeline().fit(table, y)
-    assert AUC(model, table, y) > 0.9
-    assert GAP(model, table, y) == 0
-    assert certify(model, table, y, epsilon=0.1).accuracy > 0.7
+    model = pipeline().fit(table, labels)
+    assert AUC(model, table, labels) > 0.9
+    assert GAP(model, table, labels) == 0
+    assert certify(model, table, labels, epsilon=0.1).accuracy > 0.7
     assert (rows == X.astype(dtype)).all()
-"""
-
-
-def test_read_only_arrays_are_neither_written_nor_warned_about():
-    """https://github.com/AdaptiveMotorControlLab/CEBRA/pull/289"""
-    # torch warns only once in a process.
-    command = [sys.executable, "-W", "error::UserWarning", "-c", READ_ONLY]
-    run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True)
-    assert run.returncode == 0, run.stderr.decode()
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,8 @@ def fit(rows, labels=y, **params):
 
 def test_a_sparse_matrix_is_never_made_dense_whole(monkeypatch):
     shrink_batches(monkeypatch, 1024)
-    monkeypatch.setattr("sklearn_acl._training.knots._MAX_CELLS", 1024)
+    for module in ("knots", "synthetic"):
+        monkeypatch.setattr(f"sklearn_acl._training.{module}._MAX_CELLS", 1024)
     monkeypatch.setattr("sklearn_acl._threat.training._CELLS_PER_LOOK", 1024)
     shapes, toarray = [], sparse.csr_array.toarray
     monkeypatch.setattr(

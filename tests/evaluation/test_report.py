@@ -446,3 +446,8 @@ def test_a_budget_of_zero_forbids_free_switches():
     model, threat = LogisticRegression().fit(X, y), ThreatModel(categories={0: [0, 1]})
     frame = figures(robustness_report(model, X, y, epsilons=[0, 1], threat=threat))
     assert frame.loc["accuracy", KINDS].to_numpy().tolist() == [[1, 1, 1], [1, 0, 0]]
+
+
+def test_a_bound_left_open_ranks_last():
+    labels, bounds = np.array([0, 0, 1, 1]), np.c_[[0.0, np.inf, 1.0, -np.inf]]
+    assert estimate_auc(labels, bounds).value == 0.25

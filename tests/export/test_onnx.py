@@ -654,12 +654,16 @@ class Contrary(Pipeline):
         (logistic(Capped()), "Capped"),
         (make_pipeline(PCA(), Cautious()), "Cautious"),
         (Contrary([("head", LogisticRegression())]), "Contrary"),
-        (Ridge(), "Ridge"),
     ],
 )
 def test_a_step_that_cannot_be_exported_is_named(model, name):
     with pytest.raises(UnsupportedError, match=f"Cannot export {name} to ONNX"):
         to_onnx(model.fit(X, y), X)
+
+
+def test_a_regressor_is_refused():
+    with pytest.raises(UnsupportedError, match="Ridge has no classes_"):
+        to_onnx(Ridge().fit(X, y), X)
 
 
 def test_text_is_refused():

@@ -215,8 +215,10 @@ def test_auc_needs_every_class():
         )
 
 
-def test_a_search_is_the_same_for_any_n_jobs_and_can_be_scored_itself():
-    def search(n_jobs):
+def test_a_search_is_the_same_in_parallel_on_a_memory_map_and_can_be_scored(tmp_path):
+    """https://github.com/aigamedev/scikit-neuralnetwork/issues/181"""
+
+    def search(rows, labels, n_jobs):
         return GridSearchCV(
             Pipeline([("enc", small_encoder()), ("clf", LogisticRegression())]),
             {"enc__epsilon": [0, 0.3], "enc__l1_lambda": [1e-3]},
@@ -225,9 +227,12 @@ def test_a_search_is_the_same_for_any_n_jobs_and_can_be_scored_itself():
             cv=2,
             n_jobs=n_jobs,
             error_score="raise",
-        ).fit(X, y)
+        ).fit(rows, labels)
 
-    serial, parallel = search(1), search(2)
+    for name, values in zip("Xy", (X, y), strict=True):
+        np.save(tmp_path / name, values)
+    mapped = [np.load(tmp_path / f"{name}.npy", mmap_mode="r") for name in "Xy"]
+    serial, parallel = search(X, y, n_jobs=1), search(*mapped, n_jobs=2)
     for key in ("mean_test_adv_auc", "mean_test_neg_gap"):
         np.testing.assert_array_equal(
             serial.cv_results_[key], parallel.cv_results_[key]

@@ -1,8 +1,7 @@
 """Searches and cross-validation. Links are to such bugs in related projects."""
 
-import numpy as np
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, cross_validate
+from sklearn.model_selection import cross_validate
 from sklearn.pipeline import make_pipeline
 
 from sklearn_acl import (
@@ -13,32 +12,10 @@ from sklearn_acl import (
     make_gap_scorer,
 )
 
-from ..helpers import blobs, encoder, pipeline
+from ..helpers import blobs, encoder
 
 ATTACKER = {"epsilon": 0.2, "attack": GradientAttack(n_steps=2, n_restarts=1)}
 AUC, GAP = make_adversarial_scorer(**ATTACKER), make_gap_scorer(**ATTACKER)
-
-
-def test_a_parallel_search_on_a_memory_map_equals_one_in_memory(tmp_path):
-    """https://github.com/aigamedev/scikit-neuralnetwork/issues/181"""
-
-    def scores(rows, labels, n_jobs):
-        search = GridSearchCV(
-            pipeline(),
-            {"adversarialcontrastiveencoder__epsilon": [0.1]},
-            scoring={"auc": AUC, "gap": make_gap_scorer(epsilon=0)},
-            refit="auc",
-            cv=2,
-            n_jobs=n_jobs,
-            error_score="raise",
-        ).fit(rows, labels)
-        return [search.cv_results_[f"mean_test_{name}"] for name in ("auc", "gap")]
-
-    data = blobs(240)
-    for name, values in zip("Xy", data, strict=True):
-        np.save(tmp_path / name, values)
-    mapped = [np.load(tmp_path / f"{name}.npy", mmap_mode="r") for name in "Xy"]
-    np.testing.assert_array_equal(scores(*mapped, n_jobs=2), scores(*data, n_jobs=1))
 
 
 def test_unlabelled_rows_always_train_and_are_never_scored():

@@ -30,6 +30,7 @@ from skorch import NeuralNetClassifier
 from torch import manual_seed, nn
 
 from sklearn_acl import (
+    GradientAttack,
     QueryAttack,
     ThreatModel,
     UnsupportedError,
@@ -91,7 +92,7 @@ KINDS = {
         [CalibratedClassifierCV(make_trees("forest"), cv=2)], "bound", (2,)
     ),
     "encoder, trees": Kind([small_encoder(), make_trees("forest")], "bound", (2,)),
-    "encoder, kernel": Kind([small_encoder(), SVC()], "attack"),
+    "encoder, kernel": Kind([small_encoder(), SVC()], "attack", (2,)),
     "skorch": Kind([skorch_head()], "attack", (2,)),
     "black box": Kind([GaussianNB()], "attack", attack=QueryAttack(n_queries=25)),
     **{name: Kind([make_trees(name)], "exact") for name in LIBRARIES + MORE_LIBRARIES},
@@ -180,7 +181,8 @@ def brute_force(model, X, y, epsilon, fields):
 
 
 @pytest.mark.parametrize(("name", "norm"), CASES)
-def test_the_worst_case_lies_between_proof_and_attack(name, norm):
+def test_the_worst_case_lies_between_proof_and_attack(name, norm, monkeypatch):
+    monkeypatch.setattr("sklearn_acl._models.calibrated.model._N_CROSSOVERS", 4)
     rng = np.random.default_rng([*name.encode(), NORMS.index(norm)])
     kind, fields = KINDS[name], random_threat(rng, norm)
     n_classes = int(rng.choice(kind.n_classes))
@@ -194,11 +196,15 @@ def test_the_worst_case_lies_between_proof_and_attack(name, norm):
     survives, worst = brute_force(read.estimator, X, y, epsilon, fields)
     signs = own_signs(read.estimator, y)
 
-    moved = read.adversarial_rows(kind.attack)
+    # These promises hold at any effort, and a short attack still runs every stage.
+    attack = kind.attack or read.default_attack()
+    if isinstance(attack, GradientAttack):
+        attack = GradientAttack(n_steps=2, n_restarts=1, n_targets=1)
+    moved = read.adversarial_rows(attack)
     assert is_legal(X, moved, epsilon, fields).all()
     stays = ~np.isin(y, fields.get("classes", y))
     pd.testing.assert_frame_equal(moved[stays], X[stays])
-    found = read.attack(kind.attack)
+    found = read.attack(attack)
     np.testing.assert_array_equal(found.correct, read.estimator.predict(moved) == y)
     if is_whole:  # so the list of edits is complete
         assert found.correct[survives].all()

@@ -1,7 +1,5 @@
 """Filling and blanking, against every edit of a small table."""
 
-from itertools import product
-
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -14,7 +12,10 @@ from sklearn_acl._data.table import Table
 from sklearn_acl._search import Region
 from sklearn_acl._threat import Adversary
 
+from ..brute_force import legal_edits
+
 FILLS = {0: (-2, 3), 1: (1, 2)}
+_PER_COLUMN = "scale", "category_cost"
 
 
 def gapped(n_rows, seed, marker=np.nan):
@@ -23,21 +24,11 @@ def gapped(n_rows, seed, marker=np.nan):
     return np.where(rng.random(X.shape) < 0.35, marker, X)
 
 
-def legal_edits(row, fields, marker=np.nan):
-    """List a row's edits at ε = 1: whole slides of up to 2, and whole fills."""
-    options = []
-    for column, cell in enumerate(row):
-        cost = fields.get("category_cost", 0)
-        if np.isnan(cell) or cell == marker:
-            low, high = fields["fill"].get(column, (1, 0))
-            own = [(cell, 0, 0), *((v, cost, 1) for v in range(low, high + 1))]
-        else:
-            own = [(cell + move, move / 2, 0) for move in range(-2, 3)]
-            own += [(marker, cost, 1)] * (column in fields["blank"])
-        options.append(own)
-    cells, sizes, switches = np.array(list(product(*options))).transpose(2, 0, 1)
-    fits = np.linalg.norm(sizes, fields["norm"], axis=1) <= 1 + 1e-9
-    return cells[fits & (switches.sum(axis=1) <= fields["max_category_changes"])]
+def edits_by_row(X, fields, marker):
+    """List each row's legal edits at ε = 1, with the marker in every gap."""
+    by_column = {name: dict.fromkeys(range(3), fields[name]) for name in _PER_COLUMN}
+    edits = legal_edits(np.where(marker == X, np.nan, X), 1, fields | by_column)
+    return [own.to_numpy() for _, own in edits.fillna(marker).groupby(level=0)]
 
 
 def random_fields(seed):
@@ -45,7 +36,7 @@ def random_fields(seed):
     return {
         "norm": [np.inf, 1, 2][seed % 3],
         "scale": 2,
-        "integer": range(3),
+        "integer": [0, 1, 2],
         "fill": FILLS,
         "blank": [[0, 2], [2], []][rng.integers(3)],
         "category_cost": rng.choice([0, 0.5]),
@@ -70,7 +61,7 @@ def test_points_are_legal_and_bounds_hold_for_every_edit(seed, monkeypatch):
     adversary, region = bind(X, marker, **fields)
     generator = torch.Generator().manual_seed(seed)
     weights = torch.randn(region.low.shape, generator=generator, dtype=torch.float64)
-    edits = [legal_edits(row, fields, marker) for row in X]
+    edits = edits_by_row(X, fields, marker)
     start, best = region.sample(generator), region.maximize(weights)
     held = region.holding(start)
     for delta in (

@@ -22,7 +22,7 @@ from sklearn_acl import (
 )
 
 from ..helpers import fit_briefly, small_encoder, small_mlp
-from .test_gaps import gapped, legal_edits, random_fields
+from .test_gaps import edits_by_row, gapped, random_fields
 
 
 def imputed(head, marker):
@@ -61,7 +61,7 @@ def test_attacks_and_certificates_enclose_the_truth(attack, name, seed):
     y = (signal.sum(axis=1) - 3 * (abs(signal[:, 0]) < 1) > 1).astype(int)
     model = fit_briefly(MODELS[name](marker), X, y)
     X, y, threat = X[:40], y[:40], ThreatModel(**fields)
-    edits = [legal_edits(row, fields, marker) for row in X]
+    edits = edits_by_row(X, fields, marker)
     sizes = [len(own) for own in edits]
     is_right = model.predict(np.vstack(edits)) == y.repeat(sizes)
     truth = np.minimum.reduceat(is_right, np.cumsum([0, *sizes[:-1]]))
