@@ -122,7 +122,10 @@ class Backbone(nn.Module):
     def _constrain(self, all_signs: list[np.ndarray]) -> None:
         for weight, array in zip(self.weights, all_signs, strict=True):
             signs = torch.as_tensor(array).to(weight)
-            weight.copy_(torch.where(signs == 0, weight, weight.abs() * signs))
+            # Terms that agree in sign add up. At their usual size, the first loss is so
+            # large that training silences every unit.
+            shrunk = weight.abs() * signs / np.count_nonzero(array[:, 0]) ** 0.5
+            weight.copy_(torch.where(signs == 0, weight, shrunk))
             free = torch.full_like(signs, torch.inf)
             limits = -free.masked_fill(signs > 0, 0), free.masked_fill(signs < 0, 0)
             self._limits.append((weight, *limits))

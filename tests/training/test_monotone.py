@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from sklearn_acl import ThreatModel
+from sklearn_acl import AdversarialContrastiveEncoder, ThreatModel
 
 from ..helpers import blobs, orders, small_encoder
 
@@ -96,3 +96,17 @@ def test_many_classes_strings_and_reversed_signs_are_refused():
         fitted(frame, monotonic_cst={"b": 1})
     with pytest.raises(ValueError, match="Check the signs"):
         fitted(X[:, [1]], monotonic_cst=[1])
+
+
+def test_many_columns_that_agree_do_not_silence_the_network():
+    rng = np.random.default_rng(0)
+    size = rng.normal(size=1000)
+    rows = np.exp(size[:, None] + 0.3 * rng.normal(size=(1000, 20)))
+    labels = (size + 1.5 * rng.normal(size=1000) > 1.5).astype(int)
+    encoder = AdversarialContrastiveEncoder(
+        epsilon=0.2, monotonic_cst=[1] * 20, max_iter=15, random_state=0
+    )
+    model = make_pipeline(encoder, LogisticRegression()).fit(rows, labels)
+    assert encoder.loss_curve_[0] < 2
+    found = roc_auc_score(labels, model.decision_function(rows))
+    assert found > roc_auc_score(labels, size) - 0.02
