@@ -1,5 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Python compiles and caches the few modules that are used, so pip need not compile all.
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 # The published figures were measured with this version.
 TORCH := torch==2.13.0
 
@@ -27,7 +30,7 @@ quick: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 $(QUICK)
 
 test: .venv/.dev
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal
 
 test-oldest:
 	@$(call make_venv,build/oldest)
@@ -51,11 +54,11 @@ endif
 .venv/.demo: pyproject.toml
 	@$(call make_venv,.venv)
 	@echo "Installing $(TORCH)"
-	@$(BIN)/python -m pip install --quiet --only-binary torch $(TORCH) || \
+	@$(INSTALL) --only-binary torch $(TORCH) || \
 		echo "$(TORCH) cannot be installed here, so pip will choose another version."
-	$(BIN)/python -m pip install --quiet --editable . pandas
+	$(INSTALL) --editable . pandas
 	touch $@
 
 .venv/.dev: .venv/.demo
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(INSTALL) --editable ".[dev]"
 	touch $@
