@@ -14,8 +14,10 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import sklearn
 import skops.io
 import torch
+from packaging.version import Version
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, cross_validate
@@ -191,7 +193,7 @@ def test_a_model_holds_no_torch_object(fitted):
     assert not modules & {"torch", "skorch"}
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_saved_model_opens_whole(version):
     saved = pickle.loads((SAVED / f"format_{version}.pickle").read_bytes())
     X = saved["X"]
@@ -209,6 +211,17 @@ def test_a_saved_model_opens_whole(version):
         assert cells_in(encoder, X) == 0
         assert encoder._longest_row_ == pytest.approx(np.linalg.norm(X, axis=1).max())
         assert encoder.get_params().keys() == small_encoder().get_params().keys()
+
+
+@pytest.mark.skipif(
+    Version(sklearn.__version__) < Version("1.9"), reason="it holds steps of 1.9"
+)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_saved_model_of_a_raw_frame_predicts_as_before():
+    data = (SAVED / "format_3_frame.pickle").read_bytes()
+    model, columns, expected = pickle.loads(data)
+    found = model.predict_proba(pd.DataFrame(columns))
+    np.testing.assert_allclose(found, expected, atol=1e-9)
 
 
 def test_a_model_of_format_1_refits_with_its_own_layers_and_saves_again():
