@@ -179,7 +179,8 @@ class EmbeddedHeadModel(Model):
         ends, sides = np.sort(found.numpy(), axis=0), np.array([[-1], [1]])
         slack = sides * _SAFETY_FACTOR * self._rounding
         if output_map is not None:  # whose ramps would amplify the rounding before it
-            ends = np.stack([*map(output_map, ends + slack * (1 + np.abs(ends)))])
+            ends += slack * (1 + np.abs(ends))
+            ends = output_map(ends.ravel()).reshape(2, -1)
         ends += slack * (1 + np.abs(ends))
         low, high = ends.clip(-_LARGEST, _LARGEST)
         return low, high
