@@ -43,8 +43,8 @@ def read_axes(task: AttackTask, front: Front) -> tuple[list[Axis], list[str]]:
         lost = describe(task.table, np.isin(range(n_columns), columns[is_lost]))
         unproven.append(f"the steps give NaN for some edits of {lost}")
 
-    is_tied = adversary.relations.matrix.any(axis=0)
-    columns = np.union1d(columns, changes[is_tied[changes]])
+    tied = np.flatnonzero(adversary.relations.matrix.any(axis=0))
+    columns = np.union1d(columns, np.intersect1d(changes, tied))
     features, spans = features[~is_lost], np.sort(spans[~is_lost])
     axes = list(_intervals(front, probe, columns, features, spans, low, high))
     gaps = adversary.categories.gaps

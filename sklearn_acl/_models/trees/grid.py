@@ -41,7 +41,8 @@ class Grid:
                 splits = nodes.splits_on(feature)
                 self.variable[nodes.children[splits]] = variable
                 child, state, sign = _runs_to_children(ensemble, splits, axis, values)
-                entries.append([child, self.states.starts[variable] + state, sign])
+                state += self.states.starts[variable]
+                entries.append(np.array([child, state, sign]))
         children, states, signs = np.hstack(entries)
         shape = len(self.variable), len(self.ends) + 1
         from_parent = sparse.csr_array((signs.astype(float), (children, states)), shape)
@@ -111,8 +112,8 @@ def _where_answers_may_turn(
         for point in (ensemble.nodes.threshold[splits], *ensemble.markers)
         for side in ("left", "right")
     ]
-    turns = np.broadcast_arrays(0, len(ordered), len(values), *turns)
-    return np.sort(np.column_stack(turns))
+    columns = np.broadcast_arrays(0, len(ordered), len(values), *turns)
+    return np.sort(np.column_stack(columns))
 
 
 def _intersect(tests: sparse.csr_array, previous: np.ndarray) -> sparse.csr_array:

@@ -126,13 +126,13 @@ class Pruner:
         for side in (0, 1):
             total = before + self._cheapest(problem, own, children[free, side])
             spent[:, free, side], goes[free, side] = total, (total <= capacity).all(0)
-        source, side = goes.nonzero()
+        source, sides = goes.nonzero()
         walks = _Walks(
             walks.tree[source],
             walks.problem[source],
-            children[source, side],
+            children[source, sides],
             walks.edge[source],
-            *spent[:, source, side],
+            *spent[:, source, sides],
         )
         return walks, np.flatnonzero((goes[:, 0] & goes[:, 1])[source])
 

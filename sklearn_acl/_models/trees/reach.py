@@ -53,10 +53,10 @@ class Reach:
                 self._cells[at] = self._least[at] = self._greatest[at] = own
                 continue
             self._is_empty[at] = is_empty = gap.is_empty(self._cells[at])
-            at = is_empty, variable
-            self._cells[at] = np.nan
-            self._least[at] = np.where(can_switch[is_empty], gap.low, np.nan)
-            self._greatest[at] = gap.high
+            empty = is_empty, variable
+            self._cells[empty] = np.nan
+            self._least[empty] = np.where(can_switch[is_empty], gap.low, np.nan)
+            self._greatest[empty] = gap.high
         self._add_constraints()
 
     def choices(self, rows: np.ndarray) -> Choices:

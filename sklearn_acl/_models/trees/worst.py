@@ -27,7 +27,7 @@ class WorstEdits:
     def __init__(self, model: Model, front: Front, chunk: Chunk, goal: Goal):
         self._model, self._front, self._chunk, self._goal = model, front, chunk, goal
         n_rows = len(chunk.rows)
-        self.delta = np.zeros(chunk.coordinates.shape)
+        self.delta: np.ndarray = np.zeros(chunk.coordinates.shape)
         self.sums = np.zeros((n_rows, len(front.ensemble.base)))
         self.value = np.full(n_rows, -np.inf)
         self.is_wrong, self.is_trusted = np.zeros(n_rows, bool), np.ones(n_rows, bool)

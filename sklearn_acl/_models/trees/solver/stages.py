@@ -14,7 +14,7 @@ from .program import Program, renumber
 # A value this close to its bound counts as the maximum.
 TOLERANCE = 1e-8
 # The first and the last step's rate and temperature, before and after a branching.
-_ROOT, _BRANCH = [(0.17, 0.2), (0.02, 0.02)], [(0.1, 0.1), (0.01, 0.03)]
+_ROOT, _BRANCH = ((0.17, 0.2), (0.02, 0.02)), ((0.1, 0.1), (0.01, 0.03))
 _STEPS_PER_BRANCH = 14
 # Gaps in `Program.unit`. Below the one, no score is worth branching for. Above the
 # other, as in deep forests, the edit found is seldom the best, so more are tried.
