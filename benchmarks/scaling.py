@@ -88,7 +88,7 @@ def cost(work: Callable[[], Any]) -> str:
 def measure(shape: Shape) -> dict[str, str]:
     X, y = draw(shape, shape.rows, seed=1)
     X_new, y_new = draw(shape, shape.rows // 10, seed=2)
-    # Numbers slide, and any one string may switch.
+    # Numbers slide, and every string may switch.
     strings = X.columns[::10] if shape.levels else []
     threat = ThreatModel(
         categories={c: sorted(X[c].dropna().unique()) for c in strings}

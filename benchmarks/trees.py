@@ -70,6 +70,7 @@ def table(name: str, data_dir: Path) -> Case:
     threat = ThreatModel(
         scale=0.2 * X[numbers].std(),
         categories={name: X[name].dropna().unique() for name in strings},
+        max_category_changes=1,
     )
     return Case(X, y, preprocessor, threat)
 
