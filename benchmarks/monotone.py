@@ -15,13 +15,16 @@ from sklearn_acl import ThreatModel, adversarial_examples
 def fit_monotone(
     X: pd.DataFrame, y: np.ndarray, epsilon: float, threat: ThreatModel, seed: int
 ) -> Pipeline:
-    """Fit on rows moved against the columns' signs. Columns that switch are left out.
+    """Fit on rows moved against the columns' signs.
 
-    A column gets the sign of its own AUC minus a half. The moves are the worst for a
-    linear score with those signs, which under ℓ∞ is the worst corner.
+    Columns that switch or are derived are left out. Another gets the sign of its own
+    AUC minus a half. The moves are the worst for a linear score with those signs, which
+    under ℓ∞ is the worst corner.
     """
     groups = [name for group in threat.one_hot or () for name in group]
-    kept = X.drop(columns=[*(threat.categories or ()), *groups])
+    kept = X.drop(
+        columns=[*(threat.categories or ()), *groups, *(threat.derived or ())]
+    )
     numbers = list(kept.select_dtypes("number"))
     strings = [name for name in kept if name not in numbers]
     positive = y == np.unique(y)[1]

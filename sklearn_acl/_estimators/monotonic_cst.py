@@ -1,6 +1,5 @@
 """Read `monotonic_cst`, which speaks of raw columns, as a sign for each feature."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -35,7 +34,8 @@ def feature_signs(
 
 
 def _column_signs(constraints: Any, table: Table) -> np.ndarray:
-    if isinstance(constraints, Mapping):
+    if hasattr(constraints, "items"):  # a dict or a Series
+        constraints = dict(constraints.items())
         names = table.names or []
         if unknown := [name for name in constraints if name not in names]:
             raise ValueError(

@@ -293,4 +293,15 @@ class Network(nn.Module):
         x = x.double() if has_jumps and x.device.type != "mps" else x
         huge = torch.finfo(x.dtype).max ** 0.5  # 0 times infinity would be NaN
         x = x.nan_to_num(torch.nan, huge, -huge)
-        return self.rest(self.first(x)).to(X.dtype)
+        return _cast_keeping_argmax(self.rest(self.first(x)), X.dtype)
+
+
+def _cast_keeping_argmax(logits: Tensor, dtype: torch.dtype) -> Tensor:
+    """Where rounding ties the greatest logit with an earlier one, raise it a step."""
+    cast, best = logits.to(dtype), logits.argmax(dim=1, keepdim=True)
+    if dtype == logits.dtype:
+        return cast
+    top = cast.detach().gather(1, best)
+    step = top.nextafter(top.new_tensor(torch.inf)) - top
+    is_lost = cast.argmax(dim=1, keepdim=True) != best
+    return cast.scatter_add(1, best, step.where(is_lost, 0))

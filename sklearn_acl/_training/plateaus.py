@@ -11,19 +11,21 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from .._translate.embedding import PLATEAU_SLOPE, OutputMap
+from .._translate.maps import PiecewiseLinear
 
 _LEAD_IN_DEVIATIONS = 2.5  # of the right class on a plateau, over a fair coin's
 # Where the classes stay mixed, a plateau ends at this share of them all the same, so
 # that probabilities stay graded.
 _MAX_SHARE, _MIN_ROWS = 0.06, 5
 _MAX_BLOCKS = 1_000
+_TINY = 1e-300  # a class_weight may be 0
 _MIN_GAP = 1e-6  # of the scores' deviation; a steeper ramp would amplify rounding
 
 
 def output_map(
     scores: np.ndarray, codes: np.ndarray, weights: np.ndarray
 ) -> OutputMap | None:
-    """Return a rising map of the labelled rows' scores, or None if none is needed."""
+    """Return a rising map of the labelled rows' scores, or None if none would help."""
     order = np.argsort(scores, kind="stable")
     scores, codes, weights = scores[order], codes[order], weights[order]
     head = LogisticRegression().fit(scores[:, None], codes, weights)
@@ -45,9 +47,20 @@ def output_map(
     # A plateau reaches a third of the way to the next row.
     reach = np.pad(np.diff(scores) / 3, 1, constant_values=_MIN_GAP * scores.std())
     edges = np.c_[scores[low] - reach[low], scores[high - 1] + reach[high]]
-    levels = np.array([scores[a:b].mean() for a, b in zip(low, high, strict=True)])
+    levels = np.array(
+        [
+            np.average(scores[rows], weights=weights[rows] + _TINY)
+            for rows in map(slice, low, high)
+        ]
+    )
     values = levels[:, None] + PLATEAU_SLOPE * (edges - edges[:, 1:])
-    return edges.ravel(), values.ravel()
+    # Where the classes hardly differ, levelling can turn a head around.
+    mapped = PiecewiseLinear(edges.reshape(1, -1), values.reshape(1, -1), 1.0)
+    before, after = (
+        np.diff(np.bincount(codes, shares * each)).item()
+        for each in (scores, mapped(scores[:, None])[:, 0])
+    )
+    return (edges.ravel(), values.ravel()) if after * before > before**2 / 2 else None
 
 
 def _block_starts(scores: np.ndarray, sides: np.ndarray) -> np.ndarray:

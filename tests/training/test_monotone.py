@@ -62,12 +62,14 @@ def test_free_columns_stay_free_and_the_model_stays_useful():
     assert roc_auc_score(y, model.decision_function(X)) > 0.95
 
 
-def test_names_find_their_columns_among_strings_and_gaps():
+@pytest.mark.parametrize("container", [dict, pd.Series])
+def test_names_find_their_columns_among_strings_and_gaps(container):
     rows, labels = orders(300)
     rows = rows[["country", "age", "items", "amount"]]
-    model = fitted(rows, labels, monotonic_cst={"items": 1, "amount": -1, "age": 1})
+    signs = {"items": 1, "amount": -1, "age": 1}
+    model = fitted(rows, labels, monotonic_cst=container(signs))
     before = model.predict_proba(rows)[:, 1]
-    for column, sign in {"items": 1, "amount": -1, "age": 1}.items():
+    for column, sign in signs.items():
         after = model.predict_proba(rows.assign(**{column: rows[column] + 2}))[:, 1]
         assert (sign * (after - before) >= -1e-12).all()
 
@@ -110,3 +112,17 @@ def test_many_columns_that_agree_do_not_silence_the_network():
     assert encoder.loss_curve_[0] < 2
     found = roc_auc_score(labels, model.decision_function(rows))
     assert found > roc_auc_score(labels, size) - 0.02
+
+
+@pytest.mark.parametrize("seed", [206, 209])
+def test_plateaus_do_not_reverse_a_model_of_pure_noise(seed):
+    rng = np.random.default_rng(seed)
+    rows, labels = rng.normal(size=(200, 1)), rng.integers(2, size=200)
+    weights = rng.lognormal(0, 2, 200) if seed % 2 else None
+    encoder = AdversarialContrastiveEncoder(
+        monotonic_cst=[1], max_iter=10, random_state=0
+    )
+    embedded = encoder.fit_transform(rows, labels, sample_weight=weights)
+    head = LogisticRegression().fit(embedded, labels, weights)
+    low, high = head.decision_function(encoder.transform([[-3], [3]]))
+    assert low <= high

@@ -13,6 +13,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 
 from sklearn_acl import ThreatModel, certify, make_adversarial_scorer, to_torch
@@ -112,6 +113,28 @@ def test_a_threshold_inside_a_plateau_is_attacked_and_proven(model, norm):
     found = make_adversarial_scorer("accuracy", **attacker)(rule, X_test, y_test)
     proven = certify(rule, X_test, y_test, **attacker).accuracy
     assert true - 0.05 <= proven <= found <= true
+
+
+def test_float32_logits_keep_a_threshold_inside_a_plateau(model):
+    rows = X.astype(np.float32)
+    proba = np.sort(model.predict_proba(rows)[:, 1])
+    for tie in np.flatnonzero(np.diff(proba) < 1e-9)[::20]:
+        rule = FixedThresholdClassifier(model, threshold=proba[tie : tie + 2].mean())
+        found = to_torch(rule)(torch.tensor(rows)).argmax(dim=1)
+        np.testing.assert_array_equal(found, rule.predict(rows))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_network_after_them_is_attacked_and_proven_as_well_as_a_linear_head(model):
+    head = MLPClassifier((8,), solver="lbfgs", alpha=1, max_iter=50, random_state=0)
+    deep = make_pipeline(model[0], head.fit(model[0].transform(X), y))
+    assert attacked(deep, "roc_auc") == pytest.approx(
+        attacked(model, "roc_auc"), abs=1e-4
+    )
+    true = brute_force_accuracy(deep)
+    assert (
+        true - 0.015 <= certify(deep, X_test, y_test, epsilon=EPSILON).accuracy <= true
+    )
 
 
 def test_another_librarys_attack_has_a_gradient_on_them(model):

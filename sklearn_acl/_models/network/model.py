@@ -20,7 +20,7 @@ from ..task import AttackTask, Chunk
 from .decision import Decision, read_decision
 from .gradient_search import FEW_ROWS, gradient_search
 from .margins import MAX_PAIRED_CLASSES, Margins
-from .output_map import split_output_map
+from .output_map import has_output_map, split_output_map
 
 
 def translate_classifier(task: AttackTask) -> Network:
@@ -73,7 +73,8 @@ class NetworkModel(Model):
     ) -> Result:
         if not isinstance(attack, GradientAttack):
             return super().search(attack, chunk, goal, progress)
-        dtype = torch.float64 if self.network.is_linear else torch.float32
+        is_precise = self.network.is_linear or has_output_map(self.network)
+        dtype = torch.float64 if is_precise else torch.float32
         local = self.around(chunk, dtype, chunk.region.low.device)
         if isinstance(goal, ClassScore) and link_of(self.estimator) == "logistic":
             # One-vs-rest probabilities are the softmax of these.

@@ -27,6 +27,13 @@ class OutputMap(NamedTuple):
         return self.weight * self.function(inputs)[:, 0] + self.bias
 
 
+def has_output_map(network: Network) -> bool:
+    """Whether some layer holds such a map, whose plateaus are flat in float32."""
+    maps = (layer.function for layer in network.rest if isinstance(layer, Monotone))
+    parts = (part for each in maps for part in getattr(each, "parts", [each]))
+    return any(getattr(part, "outer_slope", 0) for part in parts)
+
+
 def split_output_map(network: Network) -> tuple[Network, OutputMap | None]:
     """Shorten a network whose last output is such a map, and whose others are 0."""
     match network.rest:

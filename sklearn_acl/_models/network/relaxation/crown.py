@@ -22,7 +22,15 @@ from ...._search.norms import LInf
 from ...._search.region import Region
 from ...._search.weights import times, weight_rows
 from .domain import InputSet, Perturbations
-from .lines import Lines, chord, enclose, is_relu, steepest_secants, widened
+from .lines import (
+    Lines,
+    chord,
+    enclose,
+    is_relu,
+    level_lines,
+    steepest_secants,
+    widened,
+)
 from .normalized import Normalized, on_principal_axes
 
 _CACHED_CELLS = 2**16  # few enough to stay in the processor's cache
@@ -131,9 +139,13 @@ class Relaxation:
         self._separate = self.separate_outputs()
         if not is_preprocessing(layer):
             self._separate[: layer.width] = False
-        stage = _RelaxedLayer(
-            self.last_weight, self.last_bias, self._enclose(layer, low, high)
-        )
+        if self._stages and low.shape[1] == 1 and isinstance(layer, PiecewiseLinear):
+            # All that follows reads one number, so its range is all that matters.
+            low, high = self._tuned_range(low, high)
+            lines = level_lines(layer, low, high)
+        else:
+            lines = self._enclose(layer, low, high)
+        stage = _RelaxedLayer(self.last_weight, self.last_bias, lines)
         low, high = map(layer, widened(layer, low, high))
         weight: Tensor = affine.weight
         # The ℓ1 penalty leaves most units at 0 on every row: drop them for good.
@@ -147,6 +159,13 @@ class Relaxation:
         self._stages.append(stage)
         self.last_weight, self.last_bias = weight, affine.bias
         self._set_range(low, high)
+
+    @torch.enable_grad()
+    def _tuned_range(self, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+        """Tighten the range of a single output."""
+        rows, ones = torch.arange(len(low)), torch.ones_like(low)
+        high = high.fmin(-self.lowest(rows, -ones, tune=True)[:, None])
+        return low.fmax(self.lowest(rows, ones, tune=True)[:, None]).fmin(high), high
 
     def _set_range(self, low: Tensor, high: Tensor) -> None:
         self.last_low, self.last_high = low, high

@@ -85,6 +85,12 @@ def chord(layer: Monotone, low: Tensor, high: Tensor) -> Lines:
     return _fixed(slope, start - slope * low, slope, start - slope * low)
 
 
+def level_lines(layer: Monotone, low: Tensor, high: Tensor) -> Lines:
+    """Return horizontal lines at the function's least and greatest value."""
+    start, end = map(layer.function, widened(layer, low, high))
+    return _fixed(torch.zeros_like(low), start, torch.zeros_like(low), end)
+
+
 def steepest_secants(
     layer: PiecewiseLinear, low: Tensor, clean: Tensor, high: Tensor
 ) -> Lines:
