@@ -175,7 +175,9 @@ def against_exact(name: str, data_dir: Path | None) -> Rows:
     task = first_rows(make_task(name, data_dir), N_EXACT_ROWS)
     if task.n_classes > 2:
         return
-    pipeline = fit_pipeline(task, 0, hidden_layer_sizes=(N_EXACT_UNITS,))
+    # Column maps would add a layer, and so would the plateaus of a single output.
+    one_layer = {"column_maps": False, "n_components": 2}
+    pipeline = fit_pipeline(task, 0, hidden_layer_sizes=(N_EXACT_UNITS,), **one_layer)
     (hidden, (weight, bias)), head = pipeline[0].layers_, pipeline[1]
     plain = fit_mlp(task, (N_EXACT_UNITS,), max_iter=50)
     layers = [(w.T, b) for w, b in zip(plain.coefs_, plain.intercepts_, strict=True)]
