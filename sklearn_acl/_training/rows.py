@@ -22,6 +22,9 @@ from .synthetic import SyntheticRows
 
 # Scaling up a nearly constant column, or a rare level, would only amplify the attacker.
 _MIN_SPREAD_IN_BUDGETS = 4.0
+# More switches at once are scaled down to this many. They would swamp the untrained
+# network, which then learns to ignore every column.
+_MAX_FULL_SWITCHES = 2
 
 
 def standard_scale(
@@ -79,7 +82,9 @@ class TrainingRows:
         self.mean, self.scale = np.zeros(self.n_features), np.ones(self.n_features)
         if recipe.standardize:
             mean, deviation = spread(features)
-            self.scale = standard_scale(deviation, columns.reach(), columns.jump())
+            n_switches = adversary.categories.count_simultaneous(adversary.threat.norm)
+            jump = columns.jump() * max(n_switches / _MAX_FULL_SWITCHES, 1)
+            self.scale = standard_scale(deviation, columns.reach(), jump)
             self.mean = mean if recipe.fit_intercept else self.mean
         self._front = columns.rescale(1 / self.scale, -self.mean / self.scale).compile()
         # Noise must not take a column out of the domain of a log1p.

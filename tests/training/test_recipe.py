@@ -100,3 +100,16 @@ def test_probabilities_of_ten_classes_are_about_as_confident_as_they_are_right()
     model = make_pipeline(front, LogisticRegression()).fit(DIGITS[train], LABELS[train])
     confidence = model.predict_proba(DIGITS[test]).max(axis=1).mean()
     assert abs(confidence - model.score(DIGITS[test], LABELS[test])) < 0.05
+
+
+def test_many_columns_that_switch_at_once_do_not_silence_the_rest():
+    X, y = blobs(600)
+    levels = np.random.default_rng(0).choice(list("abcdef"), (600, 40))
+    X = pd.concat(
+        [pd.DataFrame(X).add_prefix("x"), pd.DataFrame(levels).add_prefix("s")], axis=1
+    )
+    threat = ThreatModel(categories={name: list("abcdef") for name in X.columns[4:]})
+    attacker = {"epsilon": 0.1, "threat": threat}
+    front = AdversarialContrastiveEncoder(max_iter=40, random_state=0, **attacker)
+    model = make_pipeline(front, LogisticRegression()).fit(X, y)
+    assert make_adversarial_scorer(**attacker)(model, X[:100], y[:100]) > 0.9
