@@ -1,4 +1,4 @@
-"""Repeat the paper's Figures 1 and 2, and measure its two rates."""
+"""Test the claims of the paper's Figures 1 and 2, and measure its two rates."""
 
 import argparse
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from .rates import rate_runs
 from .report import finished_repeats, report_gaps, report_rates
 from .runner import complete
 
-_PARTS = (*TABLES, "rates", *IMAGES)
+_PARTS = ("rates", *TABLES, *IMAGES)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -20,17 +20,14 @@ def main(argv: Sequence[str] | None = None) -> None:
     protocol = QUICK if options.quick else FULL
     out = options.out or Path("results", f"paper-{protocol.name}")
     gaps, rates = Records(out / "gaps.csv"), Records(out / "rates.csv")
-    tables, images = (
-        gap_runs(protocol, options.data_dir, [n for n in names if n in options.only])
-        for names in (TABLES, IMAGES)
-    )
+    datasets = [name for name in protocol.settings if name in options.only]
+    fits = gap_runs(protocol, options.data_dir, datasets)
     sweeps = rate_runs(protocol) if "rates" in options.only else []
     if not options.report_only:
-        _check_data(options.only, options.data_dir)
-        complete(tables, gaps, "tables")
+        _check_data(datasets, options.data_dir)
         complete(sweeps, rates, "rates")
-        complete(images, gaps, "images")
-    gap_results = finished_repeats(tables + images, gaps)
+        complete(fits, gaps, "gaps")
+    gap_results = finished_repeats(fits, gaps)
     rate_results = finished_repeats(sweeps, rates)
     if gap_results.empty and rate_results.empty:
         raise SystemExit(
@@ -44,9 +41,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     print(f"\nThe runs, figures and verdicts are in {out}.")
 
 
-def _check_data(parts: Sequence[str], data_dir: Path | None) -> None:
+def _check_data(datasets: Sequence[str], data_dir: Path | None) -> None:
     """Miss a data set now, and not half an hour into the runs."""
-    for name in (name for name in (*TABLES, *IMAGES) if name in parts):
+    for name in datasets:
         try:
             load(name, data_dir)
         except OSError as error:

@@ -1,13 +1,10 @@
-"""Every choice behind Figures 1 and 2.
+"""Every choice behind the test of the paper's Figures 1 and 2.
 
-The image sets are as large as an hour of compute allows. All else was fixed before any
-result was seen.
+The sizes are what an hour of one core allows. All was fixed before any gap was seen.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
-
-from ..datasets import spec_of
 
 TABLES = ("wine", "a9a", "spambase", "waveform")
 IMAGES = ("mnist", "cifar10")
@@ -16,7 +13,6 @@ IMAGES = ("mnist", "cifar10")
 RECIPE: dict[str, Any] = {
     # What the paper states.
     "loss": "nt_xent",
-    "hidden_layer_sizes": (1024, 512, 256, 128),
     "n_components": 64,
     "solver": "adam",
     "learning_rate": 1e-3,
@@ -25,20 +21,23 @@ RECIPE: dict[str, Any] = {
     "positives": "labels",
     "fit_intercept": False,
     "standardize": False,
-    # What it leaves open. `Size` and `Variant` supply the rest.
+    # What it leaves open. `Setting` and `Variant` supply the rest.
     "temperature": 0.5,
     "n_negatives": None,
-    "attack_steps": 10,
-    "attack_start": "random",
+    "attack_steps": 5,  # the fewest that reach a corner of the ball
+    "attack_start": "clean",
     "noise": 0.0,
     "schedule": "constant",
 }
-L1_LAMBDA = {"linear": 1e-3, "mlp": 1e-4}
+HIDDEN_LAYER_SIZES = (1024, 512, 256, 128)
+# The measure: the negatives of a tuple, and the steps of an attack that is not exact.
+N_NEGATIVES = 32
+ATTACK_STEPS = 10
 
 
 @dataclass(frozen=True)
 class Variant:
-    """One line of a figure. The two figures share the plain "original" model."""
+    """A change to the plain "original" model, which the paper says narrows the gap."""
 
     label: str
     projects: bool = False
@@ -47,65 +46,58 @@ class Variant:
 
 
 VARIANTS = {
-    "original": Variant("original dimension, λ = 0"),
+    "original": Variant("original"),
     "projected": Variant(
-        "projected, components attacked", projects=True, attacks_projection=True
+        "fewer dimensions, components attacked", projects=True, attacks_projection=True
     ),
-    "projected_raw": Variant("projected, raw features attacked", projects=True),
-    "l1": Variant("original dimension, λ > 0", regularizes=True),
+    "projected_raw": Variant("fewer dimensions, raw features attacked", projects=True),
+    "l1": Variant("ℓ1 penalty", regularizes=True),
 }
 
 
 @dataclass(frozen=True)
-class Size:
-    """How much work a data set gets. Without row counts, all rows are split 70/30."""
+class Setting:
+    """How one data set is attacked, and how much work it gets."""
 
+    epsilon: float
     max_iter: int
-    batch_size: int
-    n_train: int | None = None
-    n_test: int | None = None
-    n_epsilons: int = 2
+    batch_size: int = 128
+    l1_lambda: float = 1e-3
+    n_repeats: int = 10
+    n_tuples: int = 5000  # scored in each half
+    n_rows: int | None = None  # in each half; by default, the halves hold every row
 
 
 @dataclass(frozen=True)
 class Protocol:
     name: str
-    n_repeats: int
-    sizes: dict[str, Size]
-
-    def epsilons(self, dataset: str) -> list[float]:
-        """Double ε at each step, up to the budget that `spec_of` gives the data set."""
-        halvings = reversed(range(self.sizes[dataset].n_epsilons))
-        return [round(spec_of(dataset).epsilon / 2**times, 6) for times in halvings]
+    n_rate_repeats: int
+    settings: dict[str, Setting]
 
 
+_NETWORK: dict[str, Any] = {"batch_size": 256, "l1_lambda": 1e-4, "n_repeats": 5}
 FULL = Protocol(
     name="full",
-    n_repeats=10,
-    sizes={
-        "wine": Size(max_iter=60, batch_size=64, n_epsilons=3),
-        "a9a": Size(max_iter=1, batch_size=128),
-        "spambase": Size(max_iter=3, batch_size=64, n_epsilons=3),
-        "waveform": Size(max_iter=3, batch_size=64, n_epsilons=3),
-        "mnist": Size(max_iter=5, batch_size=50, n_train=1500, n_test=1500),
-        "cifar10": Size(max_iter=5, batch_size=50, n_train=700, n_test=700),
+    n_rate_repeats=10,
+    settings={
+        # About 400 updates each, and 255 on CIFAR-10.
+        "wine": Setting(epsilon=0.1, max_iter=400, n_tuples=2000),
+        "a9a": Setting(epsilon=0.05, max_iter=2, n_tuples=10_000),
+        "spambase": Setting(epsilon=0.1, max_iter=22),
+        "waveform": Setting(epsilon=0.1, max_iter=20),
+        # At twice these budgets the network stays close to a collapse for long.
+        "mnist": Setting(epsilon=0.05, max_iter=3, n_tuples=4000, **_NETWORK),
+        "cifar10": Setting(epsilon=2 / 255, max_iter=15, n_tuples=1500, **_NETWORK),
     },
 )
 QUICK = Protocol(
     name="quick",
-    n_repeats=2,
-    sizes={
-        "wine": Size(max_iter=5, batch_size=64),
-        **dict.fromkeys(
-            TABLES[1:], Size(max_iter=1, batch_size=64, n_train=640, n_test=640)
-        ),
-        **dict.fromkeys(IMAGES, Size(max_iter=1, batch_size=50, n_train=50, n_test=50)),
+    n_rate_repeats=2,
+    settings={
+        name: replace(setting, max_iter=2, n_repeats=2, n_tuples=200, n_rows=80)
+        for name, setting in FULL.settings.items()
     },
 )
-
-
-def backbone_of(dataset: str) -> str:
-    return "mlp" if dataset in IMAGES else "linear"
 
 
 def projected_dimension(n_rows: int, n_features: int) -> int:

@@ -1,4 +1,4 @@
-"""Draw the figures: mean and standard deviation over the repeats."""
+"""Draw the gaps of each data set, and the rates."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from .design import VARIANTS
+from .verdicts import by_repeat, t_interval
 
 _TITLES = {
     "wine": "Wine",
@@ -17,50 +18,55 @@ _TITLES = {
     "mnist": "MNIST",
     "cifar10": "CIFAR-10",
 }
-# As in the paper, the original model is dashed and its rivals are solid.
 _STYLES: dict[str, dict[str, Any]] = {
-    "original": {"color": "0.2", "linestyle": "--", "marker": "o"},
+    "original": {"color": "0.2", "marker": "o"},
     "projected": {"color": "#0072B2", "marker": "s"},
     "projected_raw": {"color": "#D55E00", "marker": "^"},
     "l1": {"color": "#009E73", "marker": "D"},
     "separable": {"color": "#0072B2", "marker": "s"},
     "noisy": {"color": "#D55E00", "marker": "^"},
 }
-_MEASURES = {"gap": "gap in adversarial AUC", "test_auc": "adversarial test AUC"}
+_MEASURES = {
+    "risk": "gap in adversarial\ncontrastive risk",
+    "auc": "gap in adversarial AUC\nof the nearest class mean",
+}
 _GUIDES = {
     "k": {"∝ 1 + ln k": lambda k: 1 + np.log(k), "∝ k": lambda k: k},
     "n": {"∝ 1/√n": lambda n: n**-0.5, "∝ 1/n": lambda n: 1 / n},
 }
 
 
-def gap_figure(runs: pd.DataFrame, variants: list[str], title: str) -> Figure:
-    """Give each data set a column: its gap, and below that the AUC behind the gap."""
+def gap_figure(runs: pd.DataFrame) -> Figure:
+    """Give each data set a column, and each measure a row."""
     datasets = [name for name in _TITLES if (runs["dataset"] == name).any()]
-    figure = Figure((max(2.3 * len(datasets), 9), 5.4), layout="constrained")
-    grid = figure.subplots(2, len(datasets), sharex="col", squeeze=False)
+    figure = Figure((max(2.1 * len(datasets), 10), 5.2), layout="constrained")
+    grid = figure.subplots(len(_MEASURES), len(datasets), squeeze=False)
     for dataset, column in zip(datasets, grid.T, strict=True):
-        _draw_dataset(column, runs[runs["dataset"] == dataset], variants)
+        rows = runs[runs["dataset"] == dataset]
+        for axes, measure in zip(column, _MEASURES, strict=True):
+            _draw_gaps(axes, by_repeat(rows, measure)[0][list(VARIANTS)])
+        size = f"{rows['n_train'].iloc[0]:,} rows, {rows['repeat'].nunique()} repeats"
+        column[0].set_title(f"{_TITLES[dataset]}\n{size}", fontsize=10)
     for axes, label in zip(grid[:, 0], _MEASURES.values(), strict=True):
         axes.set_ylabel(label)
     handles, labels = grid[0, 0].get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside lower center", ncols=3, frameon=False)
-    figure.suptitle(title)
+    figure.legend(handles, labels, loc="outside lower center", ncols=4, frameon=False)
     return figure
 
 
-def _draw_dataset(column: np.ndarray, runs: pd.DataFrame, variants: list[str]) -> None:
-    for axes, measure in zip(column, _MEASURES, strict=True):
-        for variant in variants:
-            values = runs[runs["variant"] == variant].groupby("epsilon")[measure]
-            _draw_band(axes, values, variant, VARIANTS[variant].label)
-    top, bottom = column
-    name, n_train = _TITLES[runs["dataset"].iloc[0]], runs["n_train"].iloc[0]
-    size = f"{n_train:,} rows, {runs['repeat'].nunique()} repeats"
-    top.set_title(f"{name}\n{size}", fontsize=10)
-    top.set_ylim(bottom=0)
-    epsilons = runs["epsilon"].unique()
-    bottom.set_xticks(epsilons, [f"{epsilon:.2g}" for epsilon in epsilons])
-    bottom.set_xlabel("ε")
+def _draw_gaps(axes: Axes, gaps: pd.DataFrame) -> None:
+    """Show each variant's repeats, beside their mean and its 95% interval."""
+    axes.axhline(0, color="0.8", linewidth=1)
+    axes.axhline(gaps["original"].mean(), color="0.5", linestyle="--", linewidth=1)
+    for place, (variant, values) in enumerate(gaps.items()):
+        style, mean = _STYLES[variant], values.mean()
+        places = np.full(len(values), place + 0.25)
+        axes.plot(places, values, ".", color=style["color"], alpha=0.4, markersize=4)
+        error, label = t_interval(values)[1] - mean, VARIANTS[variant].label
+        axes.errorbar(place, mean, error, linestyle="", label=label, **style)
+    axes.set(xticks=[], xlim=(-0.5, len(gaps.columns) - 0.25))
+    axes.tick_params(labelsize=8)
+    axes.spines[["top", "right", "bottom"]].set_visible(False)
 
 
 def rate_figure(runs: pd.DataFrame) -> Figure:

@@ -1,128 +1,124 @@
-"""One run of Figure 1 or 2: train a model, attack it and measure its gap in AUC."""
+"""One run of Figure 1 or 2: train on one half of the rows, and attack both halves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from sklearn.decomposition import PCA
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
-from sklearn.pipeline import Pipeline, make_pipeline
 
-from sklearn_acl import (
-    AdversarialContrastiveEncoder,
-    GradientAttack,
-    adversarial_examples,
-    generalization_gap,
-)
+from sklearn_acl import AdversarialContrastiveEncoder, ThreatModel
 
 from .data import Split, make_split
 from .design import (
+    ATTACK_STEPS,
     IMAGES,
-    L1_LAMBDA,
+    N_NEGATIVES,
     RECIPE,
     VARIANTS,
     Protocol,
-    backbone_of,
+    Setting,
     projected_dimension,
 )
-
-ATTACK = GradientAttack(n_steps=10, n_restarts=0, n_targets=0)
+from .measures import (
+    Attacker,
+    adversarial_auc,
+    adversarial_risk,
+    class_means,
+    draw_tuples,
+)
+from .network import Network, differentiable
 
 
 @dataclass(frozen=True)
 class GapRun:
+    """A repeat trains on each half in turn, and scores the same tuples both times.
+
+    So every tuple is scored by a model that saw its rows and by one that did not, and
+    the luck of which half is easier cancels in the mean of the two gaps.
+    """
+
     protocol: Protocol
     data_dir: Path | None
     dataset: str
     repeat: int
-    epsilon: float
+    half: int
     variant: str
 
     @property
     def key(self) -> dict[str, Any]:
         """The columns that tell this run from every other."""
-        names = "dataset", "repeat", "epsilon", "variant"
+        names = "dataset", "repeat", "half", "variant"
         return {name: getattr(self, name) for name in names}
 
+    @property
+    def setting(self) -> Setting:
+        return self.protocol.settings[self.dataset]
+
     def measure(self) -> dict[str, Any]:
-        split, projection = self._data()
-        encoder = self._encoder(split, projection)
-        model = make_pipeline(encoder, LogisticRegression(max_iter=1000))
-        model.fit(split.X_train, split.y_train)
-        train_auc, test_auc = self._adversarial_aucs(model, split)
+        split, encoder = self.fit()
+        width = split.X_train.shape[1]
         return {
             "n_train": len(split.y_train),
-            "n_test": len(split.y_test),
-            "dimension": encoder.layers_[0][0].shape[1],
+            "dimension": getattr(encoder.preprocessor, "n_components", width),
+            "epsilon": encoder.epsilon,
             "l1_lambda": encoder.l1_lambda,
-            "clean_test_auc": _auc(model, split.X_test, split.y_test),
-            "train_auc": train_auc,
-            "test_auc": test_auc,
-            "gap": abs(train_auc - test_auc),
-        }
+        } | self.score(split, encoder)
 
-    def _data(self) -> tuple[Split, PCA | None]:
-        """Return the rows that are attacked, and any projection that comes after."""
-        size, variant = self.protocol.sizes[self.dataset], VARIANTS[self.variant]
-        split = make_split(self.dataset, self.data_dir, size, self.repeat)
-        if not variant.projects:
-            return split, None
-        pca = PCA(projected_dimension(*split.X_train.shape), random_state=self.repeat)
-        return (
-            (split.project(pca), None) if variant.attacks_projection else (split, pca)
+    def fit(self) -> tuple[Split, AdversarialContrastiveEncoder]:
+        """Return the rows that are attacked, and the encoder that reads them."""
+        setting, variant, pca = self.setting, VARIANTS[self.variant], None
+        split = make_split(
+            self.dataset, self.data_dir, setting.n_rows, self.repeat, self.half
         )
-
-    def _encoder(
-        self, split: Split, projection: PCA | None
-    ) -> AdversarialContrastiveEncoder:
-        size, backbone = self.protocol.sizes[self.dataset], backbone_of(self.dataset)
-        return AdversarialContrastiveEncoder(
+        if variant.projects:
+            width = projected_dimension(*split.X_train.shape)
+            pca = PCA(width, random_state=self.repeat)
+        if variant.attacks_projection:
+            split, pca = split.project(pca), None
+        encoder = AdversarialContrastiveEncoder(
             **RECIPE,
-            backbone=backbone,
-            batch_size=size.batch_size,
-            max_iter=size.max_iter,
-            l1_lambda=L1_LAMBDA[backbone] * VARIANTS[self.variant].regularizes,
-            epsilon=self.epsilon,
-            threat=split.threat,
-            preprocessor=projection,
+            backbone=Network if self.dataset in IMAGES else "linear",
+            batch_size=setting.batch_size,
+            max_iter=setting.max_iter,
+            l1_lambda=setting.l1_lambda * variant.regularizes,
+            epsilon=setting.epsilon,
+            threat=ThreatModel(bounds=split.bounds),
+            preprocessor=pca,
             max_reference_rows=0,
             random_state=self.repeat,
         )
+        return split, encoder.fit(split.X_train, split.y_train)
 
-    def _adversarial_aucs(self, model: Pipeline, split: Split) -> tuple[float, float]:
-        train, test = (split.X_train, split.y_train), (split.X_test, split.y_test)
-        attacker: dict[str, Any] = {
-            "epsilon": self.epsilon,
-            "threat": split.threat,
-            "attack": ATTACK,
-        }
-        if self.dataset not in IMAGES:
-            result = generalization_gap(model, *train, *test, **attacker)
-            return result.train_auc, result.test_auc
-
-        # Attacking each of ten classes in turn would cost more than the training.
-        def after_one_attack(X: np.ndarray, y: np.ndarray) -> float:
-            return _auc(model, adversarial_examples(model, X, y, **attacker), y)
-
-        return after_one_attack(*train), after_one_attack(*test)
+    def score(
+        self, split: Split, encoder: AdversarialContrastiveEncoder
+    ) -> dict[str, float]:
+        embed = differentiable(encoder)
+        means = class_means(embed, split.X_train, split.y_train)
+        attacker = Attacker(self.setting.epsilon, split.bounds, ATTACK_STEPS)
+        of_head = attacker if self.dataset in IMAGES else replace(attacker, n_steps=1)
+        scores = {}
+        for side, X, y, half in (
+            ("train", split.X_train, split.y_train, self.half),
+            ("test", split.X_test, split.y_test, 1 - self.half),
+        ):
+            seed = 2 * self.repeat + half
+            tuples = draw_tuples(y, self.setting.n_tuples, N_NEGATIVES, seed)
+            scores[f"{side}_risk"] = adversarial_risk(
+                embed, X, tuples, attacker, encoder.temperature
+            )
+            scores[f"{side}_auc"] = adversarial_auc(embed, means, X, y, tuples, of_head)
+        return scores
 
 
 def gap_runs(
     protocol: Protocol, data_dir: Path | None, datasets: list[str]
 ) -> list[GapRun]:
     """List the runs repeat by repeat, so that an early stop favours no data set."""
-    return [
-        GapRun(protocol, data_dir, dataset, repeat, epsilon, variant)
-        for repeat in range(protocol.n_repeats)
+    runs = [
+        GapRun(protocol, data_dir, dataset, repeat, half, variant)
         for dataset in datasets
-        for epsilon in protocol.epsilons(dataset)
+        for repeat in range(protocol.settings[dataset].n_repeats)
+        for half in (0, 1)
         for variant in VARIANTS
     ]
-
-
-def _auc(model: Pipeline, X: np.ndarray, y: np.ndarray) -> float:
-    if len(model.classes_) == 2:
-        return float(roc_auc_score(y, model.decision_function(X)))
-    return float(roc_auc_score(y, model.predict_proba(X), multi_class="ovr"))
+    return sorted(runs, key=lambda run: (run.repeat + 1) / run.setting.n_repeats)

@@ -82,7 +82,7 @@ def rate_runs(protocol: Protocol) -> list[RateRun]:
     points = [("k", N_FOR_K, k) for k in sweep.ks] + [("n", n, 1) for n in sweep.ns]
     return [
         RateRun(protocol, dataset, repeat, *point)
-        for repeat in range(protocol.n_repeats)
+        for repeat in range(protocol.n_rate_repeats)
         for dataset in NOISE
         for point in points
     ]

@@ -10,16 +10,6 @@ from .figures import gap_figure, rate_figure
 from .runner import Run, key_of
 from .verdicts import judge_gaps, judge_rates
 
-_GAP_FIGURES = {
-    "paper-dimension.png": (
-        ["original", "projected", "projected_raw"],
-        "Figure 1: does projecting the input narrow the gap?",
-    ),
-    "paper-regularization.png": (
-        ["original", "l1"],
-        "Figure 2: does an ℓ1 penalty on the first layer narrow the gap?",
-    ),
-}
 _DPI = 110
 
 
@@ -38,8 +28,7 @@ def finished_repeats(runs: Sequence[Run], records: Records) -> pd.DataFrame:
 
 
 def report_gaps(results: pd.DataFrame, out: Path) -> None:
-    for name, (variants, title) in _GAP_FIGURES.items():
-        gap_figure(results, variants, title).savefig(out / name, dpi=_DPI)
+    gap_figure(results).savefig(out / "paper-gaps.png", dpi=_DPI)
     _publish(judge_gaps(results), out / "gap_verdicts.txt")
 
 
@@ -49,6 +38,6 @@ def report_rates(results: pd.DataFrame, out: Path) -> None:
 
 
 def _publish(verdicts: pd.DataFrame, path: Path) -> None:
-    table = verdicts.to_string(index=False, float_format="{:.4f}".format)
+    table = verdicts.to_string(index=False, float_format="{:.5f}".format)
     path.write_text(f"{table}\n", encoding="utf-8")
     print(f"\n{table}")

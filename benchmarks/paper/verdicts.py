@@ -7,13 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-# Each claim is that a variant has a smaller gap than the original model.
-CLAIMS = {
-    "projected": "Figure 1, components attacked",
-    "projected_raw": "Figure 1, raw features attacked",
-    "l1": "Figure 2",
-}
-# A model near chance has no gap, so an ε counts only where both models beat this.
+from .design import VARIANTS
+
+# Each measure, and the sign that makes its gap positive if the test half is worse.
+MEASURES = {"risk": 1, "auc": -1}
+# A model near chance has no gap, so nothing is decided unless both models beat this.
 MIN_USEFUL_AUC = 0.55
 # A fall in the gap by less than this share of it is too small to call a finding.
 NEGLIGIBLE_SHARE = 0.1
@@ -23,40 +21,53 @@ EXPONENT_TOLERANCE = 0.1
 _N_RESAMPLES = 2000
 
 
+def by_repeat(runs: pd.DataFrame, measure: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the gaps and the test scores of one data set, by repeat and variant.
+
+    Each is the mean over the two halves. The gaps keep their sign, as in the theorems:
+    an absolute value would count the luck of the split as a gap.
+    """
+    train, test = (
+        runs.pivot_table(f"{side}_{measure}", "repeat", "variant")
+        for side in ("train", "test")
+    )
+    return MEASURES[measure] * (test - train), test
+
+
 def judge_gaps(runs: pd.DataFrame) -> pd.DataFrame:
-    """Return a row for each claim and data set."""
+    """Return a row for each measure, claim and data set."""
     return pd.DataFrame(
-        {"claim": claim, "dataset": dataset} | _compare(rows, variant)
-        for variant, claim in CLAIMS.items()
+        {"measure": measure, "variant": variant, "dataset": dataset}
+        | _compare(rows, measure, variant)
+        for measure in MEASURES
+        for variant in VARIANTS
+        if variant != "original"
         for dataset, rows in runs.groupby("dataset", sort=False)
     )
 
 
-def _compare(runs: pd.DataFrame, variant: str) -> dict[str, Any]:
-    """Pair the two models by repeat, which gave them one split, and average over ε."""
-    runs = runs[runs["variant"].isin(["original", variant])]
-    aucs = runs.pivot_table("test_auc", "epsilon", "variant")
-    useful = aucs.index[aucs.min(axis=1) > MIN_USEFUL_AUC]
-    if len(useful):
-        runs = runs[runs["epsilon"].isin(useful)]
-    gaps = runs.pivot_table("gap", "repeat", "variant")
-    aucs = runs.groupby("variant")["test_auc"].mean()
-    low, high = _t_interval(gaps["original"] - gaps[variant])
+def _compare(runs: pd.DataFrame, measure: str, variant: str) -> dict[str, Any]:
+    """Pair the two models by repeat, which gave them the same rows and tuples."""
+    gaps, scores = by_repeat(runs, measure)
+    low, high = t_interval(gaps["original"] - gaps[variant])
     verdict = _gap_verdict(low, high, gaps["original"].mean())
+    aucs = by_repeat(runs, "auc")[1][["original", variant]].mean()
+    # A gap can also narrow because the model fits the training rows less well.
+    gains = t_interval(MEASURES[measure] * (scores["original"] - scores[variant]))
     return {
         "repeats": len(gaps),
-        "useful_epsilons": len(useful),
         "gap_before": gaps["original"].mean(),
         "gap_after": gaps[variant].mean(),
-        "test_auc_before": aucs["original"],
-        "test_auc_after": aucs[variant],
         "fall_low": low,
         "fall_high": high,
-        "verdict": verdict if len(useful) else "inconclusive",
+        "verdict": verdict if aucs.min() > MIN_USEFUL_AUC else "inconclusive",
+        "test_before": scores["original"].mean(),
+        "test_after": scores[variant].mean(),
+        "test": "better" if gains[0] > 0 else "worse" if gains[1] < 0 else "unclear",
     }
 
 
-def _t_interval(values: pd.Series) -> tuple[float, float]:
+def t_interval(values: pd.Series) -> tuple[float, float]:
     """Return the 95% interval of a mean; NaN for one value, which decides nothing."""
     half_width = stats.t.ppf(0.975, len(values) - 1) * values.sem()
     return values.mean() - half_width, values.mean() + half_width

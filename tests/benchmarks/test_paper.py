@@ -12,9 +12,10 @@ from sklearn.decomposition import PCA
 
 from benchmarks.paper import __main__ as command
 from benchmarks.paper import data, design, gaps, rates
+from benchmarks.paper.network import differentiable
 from benchmarks.paper.verdicts import judge_gaps, judge_rates
 
-TINY = design.Size(max_iter=1, batch_size=30, n_train=30, n_test=30, n_epsilons=1)
+TINY = design.Setting(epsilon=0.1, max_iter=1, n_repeats=1, n_tuples=30, n_rows=30)
 
 
 @pytest.fixture
@@ -29,10 +30,10 @@ def data_dir(tmp_path):
 
 @pytest.fixture
 def tiny(monkeypatch):
-    sizes = dict.fromkeys(design.QUICK.sizes, TINY)
-    protocol = replace(design.QUICK, n_repeats=1, sizes=sizes)
+    settings = dict.fromkeys(design.QUICK.settings, TINY)
+    protocol = replace(design.QUICK, n_rate_repeats=1, settings=settings)
     monkeypatch.setattr(command, "QUICK", protocol)
-    monkeypatch.setitem(design.RECIPE, "hidden_layer_sizes", (16,))
+    monkeypatch.setattr(design, "HIDDEN_LAYER_SIZES", (16,))
     monkeypatch.setitem(rates.SWEEPS, "quick", rates.Sweep((1, 4), (16, 32), 200, 10))
     return protocol
 
@@ -41,31 +42,70 @@ def test_it_resumes_and_then_reports_on_every_data_set(tiny, data_dir, monkeypat
     out, measured, measure = data_dir / "out", [], gaps.GapRun.measure
     arguments = ["--quick", "--out", str(out), "--data-dir", str(data_dir)]
 
-    def interrupt_the_seventh(run):
+    def interrupt_the_fourteenth(run):
         measured.append(run)
-        if len(measured) == 7:
+        if len(measured) == 14:
             raise KeyboardInterrupt
         return measure(run)
 
-    monkeypatch.setattr(gaps.GapRun, "measure", interrupt_the_seventh)
+    monkeypatch.setattr(gaps.GapRun, "measure", interrupt_the_fourteenth)
     with pytest.raises(KeyboardInterrupt):
         command.main(arguments)
     command.main([*arguments, "--report-only"])
     verdicts = (out / "gap_verdicts.txt").read_text()
     assert "wine" in verdicts
-    assert "a9a" not in verdicts  # its repeat is half done
+    assert "a9a" not in verdicts  # its second half is not done
 
     command.main(arguments)
     runs = pd.read_csv(out / "gaps.csv")
-    assert len(runs) == len(measured) - 1 == 6 * 4
+    assert len(runs) == len(measured) - 1 == 6 * 2 * 4
     assert set(runs["dataset"]) == {*design.TABLES, *design.IMAGES}
-    np.testing.assert_allclose(
-        runs["gap"], abs(runs["train_auc"] - runs["test_auc"]), atol=1e-12
-    )
-    assert list(runs.loc[runs["dataset"] == "wine", "dimension"]) == [13, 3, 3, 13]
+    assert runs.filter(regex="_(risk|auc)").notna().all(axis=None)
+    assert list(runs.loc[runs["dataset"] == "wine", "dimension"]) == [13, 3, 3, 13] * 2
     assert list(runs["l1_lambda"] > 0) == list(runs["variant"] == "l1")
     assert len(pd.read_csv(out / "rates.csv")["gap"]) == 8
-    assert len(list(out.glob("*.png"))) == 3
+    assert len(list(out.glob("*.png"))) == 2
+
+
+def test_an_early_stop_favours_no_data_set():
+    runs = gaps.gap_runs(design.FULL, None, list(design.FULL.settings))
+    done = pd.Series(run.dataset for run in runs[: len(runs) * 2 // 5]).value_counts()
+    planned = pd.Series(run.dataset for run in runs).value_counts()
+    assert (done / planned).tolist() == [0.4] * 6
+
+
+def test_a_repeat_scores_the_same_tuples_from_both_sides(tiny, data_dir):
+    """So a model that learns nothing from its rows has gaps that cancel exactly."""
+    first, second = (
+        gaps.GapRun(tiny, data_dir, "a9a", 0, half, "original") for half in (0, 1)
+    )
+    split, encoder = first.fit()
+    other = second.fit()[0]
+    np.testing.assert_allclose(  # a lower limit is minus the mean that was taken off
+        split.X_test - split.bounds[0], other.X_train - other.bounds[0], atol=1e-6
+    )
+    swapped = data.Split(
+        split.X_test, split.y_test, split.X_train, split.y_train, split.bounds
+    )
+    one, two = first.score(split, encoder), second.score(swapped, encoder)
+    assert (
+        one["train_risk"] == two["test_risk"] != one["test_risk"] == two["train_risk"]
+    )
+
+
+@pytest.mark.parametrize("dataset", ["spambase", "mnist"])
+@pytest.mark.parametrize("variant", ["original", "projected_raw"])
+def test_the_function_attacked_is_the_encoder(tiny, data_dir, dataset, variant):
+    split, encoder = gaps.GapRun(tiny, data_dir, dataset, 0, 0, variant).fit()
+    embedded = differentiable(encoder)(torch.tensor(split.X_test))
+    np.testing.assert_allclose(embedded, encoder.transform(split.X_test), atol=1e-5)
+
+
+def test_the_network_learns_in_low_precision(tiny, data_dir):
+    setting = replace(TINY, epsilon=0.01, max_iter=60)
+    protocol = replace(tiny, settings={"mnist": setting})
+    _, encoder = gaps.GapRun(protocol, data_dir, "mnist", 0, 0, "original").fit()
+    assert encoder.loss_curve_[-1] < encoder.loss_curve_[0] - 0.5
 
 
 def test_missing_data_and_missing_results_are_explained(tmp_path):
@@ -87,12 +127,12 @@ def test_without_a_directory_it_asks_openml(monkeypatch):
 
 
 def test_centred_pixels_keep_their_range_and_components_have_none(data_dir):
-    split = data.make_split("mnist", data_dir, TINY, seed=0)
-    low, high = np.array(split.threat.bounds)
-    np.testing.assert_allclose(split.X_train.mean(axis=0), 0, atol=1e-12)
-    np.testing.assert_allclose(high - low, 1)
+    split = data.make_split("mnist", data_dir, None, seed=0, half=0)
+    low, high = np.array(split.bounds)
+    np.testing.assert_allclose(split.X_train.mean(axis=0), 0, atol=1e-6)
+    np.testing.assert_allclose(high - low, 1, atol=1e-6)
     assert ((low <= split.X_test) & (split.X_test <= high)).all()
-    assert split.project(PCA(2)).threat.bounds is None
+    assert split.project(PCA(2)).bounds is None
 
 
 @pytest.mark.parametrize(("loss", "k"), [("hinge", 3), ("logistic", 1)])
@@ -112,26 +152,32 @@ def test_the_rate_experiments_use_the_true_worst_case(loss, k):
 
 
 @pytest.mark.parametrize(
-    ("gap", "noise", "auc", "verdict"),
+    ("gap", "noise", "auc", "verdict", "test"),
     [
-        (0.05, 0.01, 0.9, "reproduced"),
-        (0.15, 0.01, 0.9, "not reproduced"),
-        (0.099, 0.0001, 0.9, "not reproduced"),  # certain, but negligible
-        (0.09, 0.05, 0.9, "inconclusive"),
-        (0.0, 0.0, 0.5, "inconclusive"),  # a useless model has no gap
+        (0.05, 0.01, 0.9, "reproduced", "better"),
+        (0.05, 0.01, 0.7, "reproduced", "worse"),
+        (0.15, 0.01, 0.9, "not reproduced", "better"),
+        (0.099, 0.0001, 0.8, "not reproduced", "unclear"),  # certain, but negligible
+        (0.09, 0.05, 0.8, "inconclusive", "unclear"),
+        (0.0, 0.0, 0.5, "inconclusive", "worse"),  # a useless model has no gap
     ],
 )
-def test_gap_verdicts(gap, noise, auc, verdict):
-    runs = pd.DataFrame(
-        {"dataset": "wine", "epsilon": 0.1, "repeat": repeat, "variant": variant}
-        | (
-            {"gap": 0.1, "test_auc": 0.9}
-            if variant == "original"
-            else {"gap": gap + noise * (-1) ** repeat, "test_auc": auc}
+def test_gap_verdicts(gap, noise, auc, verdict, test):
+    rows = []
+    for repeat, half, variant in product(range(10), (0, 1), design.VARIANTS):
+        own_gap, own_auc = gap + noise * (-1) ** repeat, auc
+        if variant == "original":
+            own_gap, own_auc = 0.1, 0.8
+        train_auc = own_auc + own_gap + 0.3 * (-1) ** half  # one half is easier
+        rows.append(
+            {"dataset": "wine", "repeat": repeat, "variant": variant}
+            | {"train_auc": train_auc, "test_auc": own_auc}
+            | {"train_risk": 2 - train_auc, "test_risk": 2 - own_auc}
         )
-        for repeat, variant in product(range(10), design.VARIANTS)
-    )
-    assert set(judge_gaps(runs)["verdict"]) == {verdict}
+    verdicts = judge_gaps(pd.DataFrame(rows))
+    assert len(verdicts) == 2 * 3
+    assert (set(verdicts["verdict"]), set(verdicts["test"])) == ({verdict}, {test})
+    np.testing.assert_allclose(verdicts["gap_before"], 0.1)
 
 
 @pytest.mark.parametrize(
