@@ -1,4 +1,4 @@
-"""Evaluate both bounds on Spambase, for each kind of encoder. It takes a minute."""
+"""Evaluate both bounds on Spambase, for each kind of encoder."""
 
 import argparse
 from pathlib import Path

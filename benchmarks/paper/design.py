@@ -1,6 +1,6 @@
 """Every choice behind the test of the paper's Figures 1 and 2.
 
-The sizes are what an hour of one core allows. All was fixed before any gap was seen.
+The sizes are what an hour of one core allows. All was fixed before a gap was measured.
 """
 
 from dataclasses import dataclass, replace
@@ -85,9 +85,11 @@ FULL = Protocol(
         "a9a": Setting(epsilon=0.05, max_iter=2, n_tuples=10_000),
         "spambase": Setting(epsilon=0.1, max_iter=22),
         "waveform": Setting(epsilon=0.1, max_iter=20),
-        # At twice these budgets the network stays close to a collapse for long.
+        # At twice these budgets the network stays near a collapse for too long.
         "mnist": Setting(epsilon=0.05, max_iter=3, n_tuples=4000, **_NETWORK),
-        "cifar10": Setting(epsilon=2 / 255, max_iter=15, n_tuples=1500, **_NETWORK),
+        "cifar10": Setting(
+            epsilon=2 / 255, max_iter=15, n_tuples=1500, n_rows=4250, **_NETWORK
+        ),
     },
 )
 QUICK = Protocol(

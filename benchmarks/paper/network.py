@@ -32,8 +32,7 @@ class Network(nn.Sequential):
 
     def forward(self, x: Tensor) -> Tensor:
         is_fast = USES_BFLOAT16 and (self.training or x.requires_grad)
-        # Inside an outer autocast context, cached weights would outlive an update.
-        with torch.autocast("cpu", torch.bfloat16, is_fast, cache_enabled=False):
+        with torch.autocast("cpu", torch.bfloat16, enabled=is_fast):
             return super().forward(x).float()
 
 
