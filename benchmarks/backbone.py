@@ -31,9 +31,13 @@ def convolutional(n_features: int, n_components: int) -> nn.Module:
 
 MODELS = {
     "Default MLP": {},
-    "MLP without column maps": {"column_maps": False},
+    "The same, 50 epochs": {"max_iter": 50},
     # Scaling each pixel by itself would spoil what a kernel shares between them.
-    "Convolutional": {"backbone": convolutional, "standardize": False},
+    "Convolutional, 50 epochs": {
+        "backbone": convolutional,
+        "standardize": False,
+        "max_iter": 50,
+    },
 }
 
 

@@ -1,4 +1,4 @@
-"""Time fits and a search beside another release, and beside tuned Madry.
+"""Time fits beside another release, and beside tuned Madry.
 
     OMP_NUM_THREADS=1 python -m benchmarks.speed --data-dir DIR --baseline CHECKOUT
 
@@ -28,10 +28,9 @@ import sklearn_acl
 from benchmarks import rivals
 from benchmarks.datasets import TABLES, Task, make_table_task, make_task
 from benchmarks.robustness import fit_pipeline, print_table
-from benchmarks.search import search
 from sklearn_acl import AdversarialContrastiveEncoder, ThreatModel
 
-PARTS = ["tables", "classes", "search", "update"]
+PARTS = ["tables", "classes", "update"]
 MANY_CLASSES = ["digits", "letter", "mnist"]
 PAPER_WIDTHS = (784, 1024, 512, 256, 128, 64)
 PAPER_BATCH, PAPER_STEPS = 256, 10
@@ -168,10 +167,6 @@ def main() -> None:
         if "classes" in args.parts:
             tasks = {name: make_task(name, args.data_dir) for name in MANY_CLASSES}
             compare_fits("A default fit on many classes", tasks, workers)
-        if "search" in args.parts:
-            times = time_both(workers, search, make_task("spambase", args.data_dir))
-            table = pd.DataFrame(times, index=["spambase"])
-            print_times("A search of λ × ε with both scorers", table)
     if "update" in args.parts:
         compare_with_floor()
 
