@@ -159,12 +159,12 @@ class Categories:
         """List the coordinates of every variable that can switch."""
         return np.unique(self.coordinates)
 
-    def count_simultaneous(self, norm: float) -> float:
+    def count_simultaneous(self, norm: float) -> int:
         """Estimate how many variables can switch at once."""
         can_enter = np.array([group.can_enter.any() for group in self._groups], bool)
         sizes = self.sizes(np.ones((1, 1))).ravel()[can_enter]
         spent = sizes if norm == np.inf else (np.sort(sizes) ** norm).cumsum()
-        return min(np.count_nonzero(spent <= 1), self.limit)
+        return min(int((spent <= 1).sum()), self.limit)
 
     def locate(self, coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's own level, and whether it can switch to another.
