@@ -92,6 +92,7 @@ class Recipe:
         recipe._check_monotone()
         defaults = recipe.defaults
         n_synthetic *= defaults.synthetic_weight > 0
+        n_classes *= recipe.uses_labels
         recipe = replace(
             recipe, n_synthetic=n_synthetic, budget_multiples=defaults.budget_multiples
         )._decide(**defaults.for_data(adversary, n_features, n_classes, n_synthetic))
@@ -240,7 +241,7 @@ class Recipe:
 
     @property
     def _is_label_free(self) -> bool:
-        return self._is_nt_xent and self.n_classes < 2 and self.backbone == "mlp"
+        return self._is_nt_xent and not self.uses_labels and self.backbone == "mlp"
 
     def _decide(self, **choices: Any) -> Self:
         undecided = (name for name in choices if _is_auto(getattr(self, name)))

@@ -65,6 +65,8 @@ def test_tf_idf_features_are_made_dense_a_batch_at_a_time(monkeypatch):
     texts = [" ".join(f"word{word}" for word in row) for row in words]
     rows = TfidfVectorizer().fit_transform(texts)
     monkeypatch.setattr("sklearn_acl._threat.training._CELLS_PER_LOOK", 1000)
+    monkeypatch.setattr("sklearn_acl._training.knots._MAX_CELLS", 1000)
+    monkeypatch.setattr("sklearn_acl._memory._CELLS_PER_BATCH", 8000)
     heights, toarray = [], type(rows).toarray
 
     def spy(self, *args, **kwargs):
