@@ -8,11 +8,18 @@ import time
 from pathlib import Path
 
 import pandas as pd
-from torch import nn
+from torch import Tensor, nn
 
 from benchmarks.datasets import make_task
 from benchmarks.robustness import fit_pipeline, print_table
 from sklearn_acl import ThreatModel, make_adversarial_scorer
+
+
+class PixelContrast(nn.Module):
+    """Shrink edits of dark and light pixels, as the MLP's column maps do."""
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return (12 * (pixels - 0.5)).sigmoid()
 
 
 def convolutional(n_features: int, n_components: int) -> nn.Module:
@@ -29,15 +36,15 @@ def convolutional(n_features: int, n_components: int) -> nn.Module:
     )
 
 
+def contrast_first(n_features: int, n_components: int) -> nn.Module:
+    return nn.Sequential(PixelContrast(), *convolutional(n_features, n_components))
+
+
 MODELS = {
     "Default MLP": {},
-    "The same, 50 epochs": {"max_iter": 50},
     # Scaling each pixel by itself would spoil what a kernel shares between them.
-    "Convolutional, 50 epochs": {
-        "backbone": convolutional,
-        "standardize": False,
-        "max_iter": 50,
-    },
+    "Convolutional": {"backbone": convolutional, "standardize": False},
+    "The same, after a sigmoid": {"backbone": contrast_first, "standardize": False},
 }
 
 
