@@ -4,6 +4,8 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import pytest
+import sklearn
 from sklearn.compose import make_column_transformer
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.impute import SimpleImputer
@@ -81,3 +83,7 @@ def orders_preprocessor():
         (OneHotEncoder(handle_unknown="ignore"), ["country", "channel"]),
         remainder="passthrough",
     )
+
+
+def skip_in_sklearn_1_6(reason):
+    return pytest.mark.skipif(sklearn.__version__.startswith("1.6."), reason=reason)

@@ -65,6 +65,7 @@ from ..helpers import (
     fit_briefly,
     orders,
     orders_preprocessor,
+    skip_in_sklearn_1_6,
     small_encoder,
     small_mlp,
 )
@@ -520,7 +521,10 @@ TREES = [
         StackingClassifier(
             [("a", TREES[1]), ("b", LinearSVC())], cv=2, passthrough=True
         ),
-        OneVsRestClassifier(TREES[0]),
+        pytest.param(
+            OneVsRestClassifier(TREES[0]),
+            marks=skip_in_sklearn_1_6("it gives NaN where every class scores 0"),
+        ),
         CalibratedClassifierCV(logistic(pre.StandardScaler()), cv=2),
         CalibratedClassifierCV(TREES[1], method="isotonic", cv=2),
         CalibratedClassifierCV(TREES[2], method="isotonic", cv=2, ensemble=False),
@@ -546,6 +550,20 @@ def test_temperature_scaling(inner):
     pytest.importorskip("sklearn", minversion="1.8")
     model = CalibratedClassifierCV(inner, method="temperature", cv=2)
     assert_agrees(model.fit(X, y), X, WIDER)
+
+
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+@pytest.mark.parametrize("head", TREES, ids=lambda head: type(head).__name__)
+def test_the_children_of_a_root_never_share_a_number(head):
+    """https://github.com/microsoft/onnxruntime/issues/24679"""
+    rows, labels = blobs(150, n_classes=3)
+    rows = with_missing(rows)
+    nodes = to_onnx(clone(head).fit(rows, labels), rows).graph.node
+    trees = next(node for node in nodes if node.op_type == "TreeEnsemble")
+    lists = {each.name: each.ints for each in trees.attribute}
+    for root in lists["tree_roots"]:
+        if lists["nodes_trueleafs"][root] != lists["nodes_falseleafs"][root]:
+            assert lists["nodes_truenodeids"][root] != lists["nodes_falsenodeids"][root]
 
 
 @pytest.mark.filterwarnings("ignore:X does not have valid feature names")

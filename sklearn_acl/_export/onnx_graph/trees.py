@@ -149,7 +149,11 @@ def _leaves(
     is_split[nodes.roots] = True
     own = np.arange(len(is_leaf))
     left, right = np.where(is_leaf, own, nodes.children.T)[:, is_split]
-    numbers = np.where(is_leaf, is_leaf.cumsum(), is_split.cumsum()) - 1
+    # Before 1.24, onnxruntime takes a root for a leaf if its children, a split and a
+    # leaf, have the same number. Unused leaves keep the two kinds of number apart.
+    unused = (np.diff(nodes.roots, append=len(own)).max(), 0)
+    numbers = np.where(is_leaf, is_leaf.cumsum() + unused[0], is_split.cumsum()) - 1
+    trees = nodes.roots.searchsorted(own[is_leaf], side="right") - 1
     found = graph.add(
         "TreeEnsemble",
         graph.concatenate(parts),
@@ -166,8 +170,10 @@ def _leaves(
         nodes_trueleafs=is_leaf[left].astype(int),
         nodes_falsenodeids=numbers[right],
         nodes_falseleafs=is_leaf[right].astype(int),
-        leaf_targetids=nodes.roots.searchsorted(own[is_leaf], side="right") - 1,
-        leaf_weights=numpy_helper.from_array(numbers[is_leaf].astype(np.float64)),
+        leaf_targetids=np.pad(trees, unused),
+        leaf_weights=numpy_helper.from_array(
+            np.pad(np.arange(len(trees), dtype=np.float64), unused)
+        ),
     )
     return graph.cast(found, np.int64)
 
