@@ -18,7 +18,9 @@ payments = pd.DataFrame(
         "amount": rng.lognormal(4 + 0.5 * fraud, 0.8).round(2),
         "seconds_on_page": rng.lognormal(4 - 0.9 * fraud, 0.35).round(1),
         "n_items": 1 + rng.poisson(1 + 1.5 * fraud),
-        "device": np.where(rng.random(n) < 0.03 + 0.4 * fraud, "emulator", "phone"),
+        "device_type": np.where(
+            rng.random(n) < 0.03 + 0.4 * fraud, "emulator", "phone"
+        ),
         # Empty unless the payer shares their location.
         "km_from_home": rng.lognormal(2.5 + 2.2 * fraud, 1.1).round(),
         # What the bank knows.

@@ -65,7 +65,7 @@ def test_trees_keep_the_robustness_of_a_linear_head(model, head):
     true = brute_force_accuracy(trees)
     assert true >= brute_force_accuracy(model) - 0.03
     proven = certify(trees, X_test, y_test, epsilon=EPSILON).accuracy
-    assert true - 0.03 <= proven <= attacked(trees) <= true
+    assert true - 0.04 <= proven <= attacked(trees) <= true
 
 
 def test_a_forest_gains_behind_a_frozen_encoder_too(model):

@@ -15,6 +15,8 @@ from sklearn.tree import DecisionTreeClassifier
 
 from sklearn_acl import ThreatModel, UnsupportedError, adversarial_examples, certify
 
+from ..helpers import skip_in_sklearn_1_6
+
 LEVELS = {"proto": ["TCP", "udp"], "port": ["LOW"]}
 STRINGS = list(LEVELS)
 THREAT = ThreatModel(categories=LEVELS)
@@ -65,7 +67,11 @@ def lower_polars(X):
     [
         (whole(lower), pd.DataFrame),
         (whole(Tidy(), DecisionTreeClassifier(max_depth=3)), pd.DataFrame),
-        (whole(lower_polars), pl.from_pandas),
+        pytest.param(
+            whole(lower_polars),
+            pl.from_pandas,
+            marks=skip_in_sklearn_1_6("it cannot stack polars and sparse columns"),
+        ),
         (in_branch(lambda X: X.apply(lambda s: s.str.lower())), pd.DataFrame),
         (in_branch(lambda X: np.char.lower(np.asarray(X, dtype=str))), pd.DataFrame),
     ],
