@@ -10,8 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from .._translate.embedding import PLATEAU_SLOPE, OutputMap
-from .._translate.maps import PiecewiseLinear
+from .._translate.embedding import PLATEAU_SLOPE, OutputMap, output_function
 
 _LEAD_IN_DEVIATIONS = 2.5  # of the right class on a plateau, over a fair coin's
 # Where the classes stay mixed, a plateau ends at this share of them all the same, so
@@ -54,13 +53,13 @@ def output_map(
         ]
     )
     values = levels[:, None] + PLATEAU_SLOPE * (edges - edges[:, 1:])
+    found = edges.ravel(), values.ravel()
     # Where the classes hardly differ, levelling can turn a head around.
-    mapped = PiecewiseLinear(edges.reshape(1, -1), values.reshape(1, -1), 1.0)
     before, after = (
         np.diff(np.bincount(codes, shares * each)).item()
-        for each in (scores, mapped(scores[:, None])[:, 0])
+        for each in (scores, output_function(found)(scores[:, None])[:, 0])
     )
-    return (edges.ravel(), values.ravel()) if after * before > before**2 / 2 else None
+    return found if after * before > before**2 / 2 else None
 
 
 def _block_starts(scores: np.ndarray, sides: np.ndarray) -> np.ndarray:

@@ -58,8 +58,7 @@ class Embedding(NamedTuple):
                 network.append(Monotone(weight.shape[1], Activation("relu")))
             network.append(Affine(weight, bias))
         if self.output_map is not None:
-            knots, values = (row[None] for row in self.output_map)
-            network.append(Monotone(1, PiecewiseLinear(knots, values, outer_slope=1.0)))
+            network.append(Monotone(1, output_function(self.output_map)))
         return [*network, Normalize(len(bias))] if self.normalize else network
 
     def translate(self, columns: Columns) -> Columns:
@@ -87,8 +86,7 @@ class Embedding(NamedTuple):
             first = _as_layers(PiecewiseLinear(knots, values), positions, layers[0])
             layers = [*first, *layers[1:]]
         if self.output_map is not None:
-            knots, values = (row[None] for row in self.output_map)
-            function = PiecewiseLinear(knots, values, outer_slope=1.0)
+            function = output_function(self.output_map)
             units, last = _as_layers(function, np.arange(1), (np.eye(1), np.zeros(1)))
             layers = [*layers[:-1], _compose(units, layers[-1]), last]
         return layers
@@ -120,6 +118,11 @@ class Embedding(NamedTuple):
         X = to_dense(X).copy()
         X[:, positions] = PiecewiseLinear(knots, values)(X[:, positions])
         return X
+
+
+def output_function(output_map: OutputMap) -> PiecewiseLinear:
+    knots, values = output_map
+    return PiecewiseLinear(knots[None], values[None], outer_slope=1.0)
 
 
 def _compose(outer: Layer, inner: Layer) -> Layer:

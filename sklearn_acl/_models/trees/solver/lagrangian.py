@@ -27,8 +27,7 @@ class Lagrangian:
     """
 
     def __init__(self, program: Program) -> None:
-        self.program, choices, leaves = program, program.choices, program.leaves
-        n_trees = program.total(np.ones(len(leaves))).clip(min=1)
+        self.program, choices = program, program.choices
         # One more resource: at most one move takes over half of the budget.
         is_large = choices.usage[:, BUDGET] > 0.5 + 1e-9
         usage = np.column_stack([choices.usage[:, :CONSTRAINTS], is_large])
@@ -45,9 +44,8 @@ class Lagrangian:
         self._capacity = capacity.reshape(-1, 1)
         resource_problem = np.arange(len(program)).repeat(len(usage.T))
         self._price_problem = np.append(program.edge_problem, resource_problem)
-        sizes = np.append(
-            np.ones(len(program.edge_problem)), 8 * n_trees[resource_problem] ** 0.5
-        )
+        resource_sizes = 8 * program.n_trees[resource_problem] ** 0.5
+        sizes = np.append(np.ones(len(program.edge_problem)), resource_sizes)
         self._step_sizes = sizes.astype(np.float32)[:, None]
 
         # The prices, and the running means of their gradient and of its square.
@@ -60,10 +58,8 @@ class Lagrangian:
     def descend(self, schedule: np.ndarray) -> None:
         """Take a step for each pair of a rate and a temperature."""
         program, (_, paths, _, usage) = self.program, self._fast
-        parts, (prices, mean, square) = (
-            (program.leaves, program.choices.states),
-            self._adam,
-        )
+        parts = program.leaves, program.choices.states
+        prices, mean, square = self._adam
         levels = list(map(Partition.max, parts, self._values(*self._fast)))
         sizes = np.tile(self._step_sizes, len(prices.T))
         slopes, to_edges, to_resources = np.empty_like(prices), paths.T, usage.T
@@ -122,10 +118,8 @@ class Lagrangian:
             )
         )
         # Cut a variable where its weight is divided, most of all between costs.
-        problems, cost = (
-            Partition(np.bincount(choices.state_problem)),
-            choices.usage[:, BUDGET],
-        )
+        problems = Partition(np.bincount(choices.state_problem))
+        cost = choices.usage[:, BUDGET]
         weights, barriers = self._states.transpose(0, 2, 1)
         for first in range(len(kept.T)):
             shares = weights[first] / states.spread(states.sum(weights[first]))
@@ -136,10 +130,8 @@ class Lagrangian:
             cut = problems.spread(
                 problems.argmax(abs(excess) + 0.005 * below * (1 - below))
             )
-            is_cut, is_below = (
-                states.owner == states.owner[cut],
-                np.arange(len(cut)) <= cut,
-            )
+            is_cut = states.owner == states.owner[cut]
+            is_below = np.arange(len(cut)) <= cut
             barriers[first, is_cut & is_below] = _BARRIER
             barriers[first + len(kept.T), is_cut & ~is_below] = _BARRIER
 
@@ -169,10 +161,8 @@ class Lagrangian:
         """Return each branch's bound, and what each leaf and state falls short by."""
         program, choices = self.program, self.program.choices
         leaf_values, state_values = self._values(*self._exact)
-        leaves, states = (
-            program.leaves.max(leaf_values),
-            choices.states.max(state_values),
-        )
+        leaves = program.leaves.max(leaf_values)
+        states = choices.states.max(state_values)
         rents = self._adam[0, len(program.edge_problem) :] * self._capacity
         total = rents.reshape(len(program), -1, len(rents.T)).sum(axis=1)
         for branch, column in enumerate(total.T):

@@ -192,11 +192,15 @@ class Program:
         return self.choices.problem[self.edge_variable]
 
     @cached_property
+    def n_trees(self) -> np.ndarray:
+        """Each problem's number of trees, or 1 if it has none."""
+        return self.total(np.ones(len(self.leaves))).clip(min=1)
+
+    @cached_property
     def unit(self) -> np.ndarray:
         """Each problem's mean range of a tree's leaves."""
         ranges = self.leaves.max(self.values) + self.leaves.max(-self.values)
-        n_trees = self.total(np.ones(len(ranges))).clip(min=1)
-        return (self.total(ranges) / n_trees).clip(min=1e-12)
+        return (self.total(ranges) / self.n_trees).clip(min=1e-12)
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """Add up, by problem, a value of each tree."""

@@ -140,10 +140,8 @@ def _relax(solution: Solution, program: Program, n_steps: int, n_split: int) -> 
     problems, generator = solution.is_open, np.random.default_rng(n_steps)
     if not (n_steps and problems.any()):
         return
-    relaxed, is_shared = (
-        Lagrangian(program.take(problems)),
-        program.choices.power < np.inf,
-    )
+    relaxed = Lagrangian(program.take(problems))
+    is_shared = program.choices.power < np.inf
     share = min(_USUAL_LEAVES * problems.sum() / len(relaxed.program.values), 1)
     # Without a shared budget, the relaxation itself is often tight.
     root = np.geomspace(*_ROOT, 4 + int(n_steps * share / (1 + is_shared)))
