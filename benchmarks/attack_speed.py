@@ -7,19 +7,30 @@ process of its own. Seconds are those of the CPU.
 """
 
 import argparse
-import multiprocessing
 import pickle
-import sys
 import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+from lightgbm import LGBMClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from threadpoolctl import threadpool_limits
 
-# The package is imported inside functions, once a process has been told which to use.
+from benchmarks.datasets import make_task
+from benchmarks.robustness import print_table
+from benchmarks.speed import worker_for
+from sklearn_acl import (
+    AdversarialContrastiveEncoder,
+    ThreatModel,
+    make_adversarial_scorer,
+    robustness_report,
+)
 
 N_TREE_ROWS = 300
 # Each norm, with its ε for networks and for trees, in standard deviations.
@@ -33,28 +44,13 @@ JOBS = [
 Rows = tuple[np.ndarray, np.ndarray]
 
 
-def use(checkout: Path) -> None:
-    sys.path.insert(0, str(checkout.resolve()))
-    import torch
-    from threadpoolctl import threadpool_limits
-
-    import sklearn_acl
-
-    assert Path(sklearn_acl.__file__).is_relative_to(checkout.resolve())
+def prepare() -> None:
     threadpool_limits(1)
-    torch.set_num_threads(1)
     warnings.simplefilter("ignore")
 
 
 def fit(name: str, rows: Rows) -> bytes:
     """Return a pickle, so that each side opens the model with its own code."""
-    from lightgbm import LGBMClassifier
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.neural_network import MLPClassifier
-    from sklearn.pipeline import make_pipeline
-
-    from sklearn_acl import AdversarialContrastiveEncoder
-
     encoder = AdversarialContrastiveEncoder(epsilon=0.2, random_state=0)
     models = {
         "MLPClassifier": MLPClassifier((256, 128), max_iter=10, random_state=0),
@@ -66,8 +62,6 @@ def fit(name: str, rows: Rows) -> bytes:
 
 def measure(saved: bytes, norm: str, metric: str, rows: Rows) -> tuple[float, str]:
     """Return the seconds, and the attacked figure. A report adds the certified one."""
-    from sklearn_acl import ThreatModel, make_adversarial_scorer, robustness_report
-
     (X, y), (power, epsilon, tree_epsilon) = rows, NORMS[norm]
     model, threat = pickle.loads(saved), ThreatModel(norm=power)
     if metric == "report":
@@ -87,11 +81,6 @@ def measure(saved: bytes, norm: str, metric: str, rows: Rows) -> tuple[float, st
 
 
 def main() -> None:
-    import pandas as pd
-
-    from benchmarks.datasets import make_task
-    from benchmarks.robustness import print_table
-
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -100,13 +89,11 @@ def main() -> None:
     parser.add_argument("--only", default="", help="a part of the jobs' titles")
     args = parser.parse_args()
     task = make_task("spambase", args.data_dir)
-    spawn = multiprocessing.get_context("spawn")
     test, models, table = (task.X_test, task.y_test), {}, {}
-    release, now = (
-        ProcessPoolExecutor(1, spawn, use, [checkout])
-        for checkout in (args.release, Path(__file__).parents[1])
-    )
-    with release, now:
+    here = Path(__file__).parents[1]
+    with worker_for(args.release) as release, worker_for(here) as now:
+        for side in (release, now):
+            side.submit(prepare).result()
         for name, norm, metric in JOBS:
             if args.only not in (title := f"{name}, {norm}, {metric}"):
                 continue

@@ -7,7 +7,6 @@ search by queries. The encoder is the same for every head, whose settings are de
 """
 
 import argparse
-from pathlib import Path
 
 import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
@@ -18,6 +17,7 @@ from sklearn.svm import SVC
 
 from benchmarks.datasets import STANDARD_SETS, make_task
 from benchmarks.robustness import default_encoder, means_table, print_table
+from benchmarks.runner import one_seed_parser
 from sklearn_acl import QueryAttack, adversarial_examples
 
 
@@ -56,11 +56,7 @@ def measure(name: str, args: argparse.Namespace) -> list[dict[str, object]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data-dir", type=Path, required=True)
-    parser.add_argument("--sets", nargs="+", default=STANDARD_SETS)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--rows", type=int, default=200, help="how many to attack")
+    parser = one_seed_parser(__doc__, STANDARD_SETS, n_rows=200)
     parser.add_argument("--queries", type=int, default=1000, help="for each row")
     args = parser.parse_args()
     runs = pd.DataFrame(row for name in args.sets for row in measure(name, args))

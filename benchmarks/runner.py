@@ -42,6 +42,18 @@ def make_parser(
     return parser
 
 
+def one_seed_parser(
+    description: str, sets: list[str], n_rows: int
+) -> argparse.ArgumentParser:
+    """Return the options of a benchmark that runs once, and keeps no record."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data-dir", type=Path, required=True)
+    parser.add_argument("--sets", nargs="+", default=sets)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--rows", type=int, default=n_rows, help="how many to attack")
+    return parser
+
+
 def run(
     name: str,
     keys: list[Key],

@@ -9,7 +9,6 @@ linear layer trained on attacked rows.
 
 import argparse
 from dataclasses import asdict, replace
-from pathlib import Path
 
 import pandas as pd
 from sklearn.decomposition import PCA
@@ -27,6 +26,7 @@ from benchmarks.robustness import (
     means_table,
     print_table,
 )
+from benchmarks.runner import one_seed_parser
 
 N_COMPONENTS, N_LABELS = 32, 100
 
@@ -63,12 +63,7 @@ def measure(name: str, args: argparse.Namespace) -> list[dict[str, object]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data-dir", type=Path, required=True)
-    parser.add_argument("--sets", nargs="+", default=STANDARD_SETS)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--rows", type=int, default=500, help="how many to score")
-    args = parser.parse_args()
+    args = one_seed_parser(__doc__, STANDARD_SETS, n_rows=500).parse_args()
     runs = pd.DataFrame(row for name in args.sets for row in measure(name, args))
     for labels, own in runs.groupby("labels", sort=False):
         table = means_table(
