@@ -16,6 +16,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from sklearn_acl import AdversarialContrastiveEncoder
 
+IS_SKLEARN_1_6 = sklearn.__version__.startswith("1.6.")
+
 
 def blobs(n_rows=120, n_columns=4, n_classes=2, seed=0, spread=1.0):
     rng = np.random.default_rng(seed)
@@ -86,4 +88,4 @@ def orders_preprocessor():
 
 
 def skip_in_sklearn_1_6(reason):
-    return pytest.mark.skipif(sklearn.__version__.startswith("1.6."), reason=reason)
+    return pytest.mark.skipif(IS_SKLEARN_1_6, reason=reason)

@@ -92,7 +92,7 @@ KINDS = {
         [CalibratedClassifierCV(make_trees("forest"), cv=2)], "bound", (2,)
     ),
     "encoder, trees": Kind([small_encoder(), make_trees("forest")], "bound", (2,)),
-    "encoder, kernel": Kind([small_encoder(), SVC()], "attack", (2,)),
+    "encoder, kernel": Kind([small_encoder(), SVC()], "attack"),
     "skorch": Kind([skorch_head()], "attack", (2,)),
     "black box": Kind([GaussianNB()], "attack", attack=QueryAttack(n_queries=25)),
     **{name: Kind([make_trees(name)], "exact") for name in LIBRARIES + MORE_LIBRARIES},

@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn_acl import ThreatModel, certify, make_adversarial_scorer, to_torch
 from sklearn_acl._training.plateaus import output_map
 
-from ..helpers import blobs, small_encoder
+from ..helpers import IS_SKLEARN_1_6, blobs, small_encoder
 
 EPSILON = 0.3
 X, y = blobs(600, n_columns=2, spread=1.3)
@@ -65,7 +65,8 @@ def test_trees_keep_the_robustness_of_a_linear_head(model, head):
     true = brute_force_accuracy(trees)
     assert true >= brute_force_accuracy(model) - 0.03
     proven = certify(trees, X_test, y_test, epsilon=EPSILON).accuracy
-    assert true - 0.04 <= proven <= attacked(trees) <= true
+    slack = 0.04 if IS_SKLEARN_1_6 else 0.03  # its trees leave one more row unproven
+    assert true - slack <= proven <= attacked(trees) <= true
 
 
 def test_a_forest_gains_behind_a_frozen_encoder_too(model):
